@@ -13,7 +13,7 @@ from tracker.datasets.formats import READERS
 from tracker.datasets.formats.reading import ReadOptions
 from tracker.datasets.records import SPLITS
 from tracker.datasets.registry import Dataset
-from tracker.datasets.tasks import PROBING_TASKS
+from tracker.datasets.tasks import TASKS
 
 app = command_group()
 data = command_group(help="Register and inspect data sets.", no_args_is_help=True)
@@ -32,7 +32,7 @@ def add(
     name: str,
     task: Annotated[
         list[str],
-        typer.Option("--task", metavar="TASK", help=f"{', '.join(PROBING_TASKS)}. Several register NAME/TASK."),
+        typer.Option("--task", metavar="TASK", help=f"{', '.join(TASKS)}. Several register NAME/TASK."),
     ],
     train: Files = None,
     dev: Files = None,
@@ -104,6 +104,8 @@ def show(name: Annotated[str, typer.Argument(help="NAME or NAME@VERSION.")], for
         rows += [(f"label {label}", count) for label, count in record["label_counts"].items()][:_LABELS_SHOWN]
         for example in registry.load_examples(db, dataset, next(iter(dataset.details["splits"])), limit=3):
             rows.append((f"example {example.key}", example.text))
+            if example.parts:
+                rows.append(("", f"  {' / '.join(example.parts[:2])}: {example.label or 'no answer'}"))
             for spans, labels in example.targets[:3]:
                 rows.append(("", f"  {' '.join(f'[{example.text[a:b]}]' for a, b in spans)}: {', '.join(labels)}"))
     print_rows(("field", "value"), [(field, str(value)) for field, value in rows], form)

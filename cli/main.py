@@ -21,6 +21,7 @@ _MODULES = {
     "runs": ["runs", "show", "logs", "wait", "cancel", "retry"],
     "results": ["artifacts", "sql", "summary"],
     "papers": ["table", "figure"],
+    "grid": ["grid"],
     "ui": ["ui", "sync"],
     "worker": ["worker"],
     "health": ["status", "doctor"],

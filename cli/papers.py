@@ -8,7 +8,7 @@ import typer
 
 from cli.connect import connect
 from cli.output import Format, command_group, print_json, print_rows, printable, say
-from tracker.analysis.tables import TABLES, make_table
+from tracker.analysis.papers import FIGURES, TABLES, Exhibit, make_figure, make_table, save_figure
 
 app = command_group()
 
@@ -24,16 +24,20 @@ class TableFormat(StrEnum):
     json = "json"
 
 
-@app.command(epilog="\b\n" + "\n".join(f"{name}: {make.__doc__}" for name, make in TABLES.items()))
+def _listed(exhibits: dict[str, Exhibit]) -> str:
+    return "\b\n" + "\n".join(f"{name}: {exhibit.about}" for name, exhibit in exhibits.items())
+
+
+@app.command(epilog=_listed(TABLES))
 def table(
-    name: Annotated[str, typer.Argument(help=", ".join(TABLES))],
+    name: Annotated[str, typer.Argument(help="One of those listed below.")],
     run_ids: Runs = None,
     experiment: Experiment = None,
     form: Annotated[
         TableFormat, typer.Option("--format", case_sensitive=False, help="csv and json give fractions, unrounded.")
     ] = TableFormat.table,
 ) -> None:
-    """Print a table across runs, each cell a mean over seeds."""
+    """Print a table across runs."""
     grid = make_table(connect(), name, experiment, run_ids or ())
     say(grid.caption)
     if form is TableFormat.json:
@@ -45,15 +49,13 @@ def table(
         print_rows(header, rows, Format(form))
 
 
-@app.command()
+@app.command(epilog=_listed(FIGURES))
 def figure(
-    name: Annotated[str, typer.Argument(help="layer-weights, layers or confusion.")],
+    name: Annotated[str, typer.Argument(help="One of those listed below.")],
     out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg file.")],
     run_ids: Runs = None,
     experiment: Experiment = None,
 ) -> None:
     """Draw a figure across runs."""
-    from tracker.analysis.figures import save_figure
-
-    save_figure(connect(), name, out, experiment, run_ids or ())
+    save_figure(make_figure(connect(), name, experiment, run_ids or ()), out)
     say(f"Wrote {out}")

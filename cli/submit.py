@@ -40,7 +40,10 @@ class Kinds(TyperGroup):
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         single = command_group()
-        single.command(cmd_name, help=job.__doc__, epilog="Repeat an option to sweep over its values.")(command)
+        collected = f" Those of {' and '.join(map(option_name, job.lists))} go into one run." if job.lists else ""
+        single.command(cmd_name, help=job.__doc__, epilog=f"Repeat an option to sweep over its values.{collected}")(
+            command
+        )
         return typer.main.get_command(single)
 
 

@@ -28,7 +28,7 @@ def cache(
     clear: Annotated[bool, typer.Option("--clear", help="Delete it. No result is lost.")] = False,
     form: FormatOption = Format.table,
 ) -> None:
-    """Show this home's cached activations."""
+    """Show this home's cached activations and curvatures."""
     settings = Settings.from_environment()
     root = activation_root(settings.cache_folder)
     if clear:

@@ -14,7 +14,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 
 from tests.support.data import features_row, planted_records, write_jsonl
 from tests.support.homes import Home
-from tracker.analysis.grid import Grid
+from tracker.analysis.table import Grid
 
 pytestmark = pytest.mark.xdist_group("probed")
 QUICK = ("--max-steps", 60, "--validate-every", 20, "--lr", 0.003)

@@ -1,20 +1,26 @@
-"""The manual against the product. Its SQL recipes are run in test_edge_probe.py."""
+"""The manual against the product. Its SQL recipes are run with the jobs that they query."""
 
 import re
 
+import pytest
+
 from tests.support.docs import DOCS, code_blocks
-from tests.support.reading import saved, targets
+from tests.support.reading import read, saved, targets
 from tracker.datasets import catalogue
-from tracker.jobs.edge_probe import EdgeProbeSpec
+from tracker.jobs.registry import spec_class
 from tracker.jobs.spec import option_name
 from tracker.runs.study import read_study
 
 
-def test_options_are_documented_as_the_spec_describes_them():
-    page = (DOCS / "edge-probing.md").read_text("utf-8")
-    for name, field in EdgeProbeSpec.model_fields.items():
-        default = "" if field.default in (None, False) and name != "seed" else f"`{field.default}`"
-        assert f"| `{option_name(name)}` | {default} | {field.description} |" in page
+@pytest.mark.parametrize(
+    ("kind", "page"),
+    [("edge-probe", "edge-probing.md"), *((kind, "winograd.md") for kind in ("winograd", "perturb", "influence"))],
+)
+def test_options_are_documented_as_the_spec_describes_them(kind, page):
+    text = (DOCS / page).read_text("utf-8").replace("\\|", "|")
+    for name, field in spec_class(kind).model_fields.items():
+        default = "" if field.default is None or field.default is False else f"`{field.default}`"
+        assert f"| `{option_name(name)}` | {default} | {field.description} |" in text
 
 
 def test_every_corpus_is_listed_with_its_licence():
@@ -30,6 +36,7 @@ def test_examples_read(tmp_path):
         ("frost", "cracks", "cause"),
         ("cat", "the dog", "agent|animate"),
     ]
+    assert [key for key, *_ in read(saved(tmp_path, code_blocks("data.md", "csv")[1]), "winograd")] == ["p-1", "p-2"]
 
 
 def test_links_lead_somewhere():

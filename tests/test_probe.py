@@ -13,10 +13,11 @@ from tests.support.probing import Recorder, encoder_of, prepared
 from tracker.datasets.tasks import PROBING_TASKS
 from tracker.errors import TrackerError
 from workers.models.batching import shuffled
-from workers.models.training import Learner, Schedule, train
+from workers.models.dropout import draw_mask, kept
+from workers.models.training import Learner, Plateau, Schedule, train
 from workers.probing.control import control_labels, type_draw
 from workers.probing.fitting import Design, Recipe, fit_probes
-from workers.probing.probe import Probe, draw_mask, kept, layers_read, logits_of, mixed_by_product
+from workers.probing.probe import Probe, layers_read, logits_of, mixed_by_product
 from workers.probing.scoring import describe_weights, expected_layer, mean_norms, score
 
 CPU = torch.device("cpu")
@@ -218,7 +219,7 @@ def scripted_training(scores, gradient=-1.0):
     """One weight that each step raises by the rate, validated after each step with the next score."""
     model, monitor, remaining = torch.nn.Linear(1, 1, bias=False), Recorder(), iter(scores)
     torch.nn.init.zeros_(model.weight)
-    schedule = Schedule(len(scores), validate_every=1, select="f1", halve_after=5, stop_after=20, clip=5.0)
+    schedule = Schedule(len(scores), validate_every=1, clip=5.0, plateau=Plateau("f1", halve_after=5, stop_after=20))
     learner = Learner(model, torch.optim.SGD(model.parameters(), 1.0))
     train([learner], lambda *_: [gradient * model.weight[0]], lambda _: [{"f1": next(remaining)}], schedule, monitor)
     return model.weight.item(), learner.standing, [point["train"]["lr"] for point in monitor.curves.values()]

@@ -26,6 +26,14 @@ CONTRACT = {
     "metric_history": "run_id, split, name, step, value",
     "layer_weights": "run_id, model, dataset, task, variant, seed, layer, layer_name, weight",
     "example_scores": "run_id, split, example, target, text, label, prediction, score, correct",
+    "perturbations": "run_id, problem, correct_name, wrong_name, text",
+    "name_pair_scores": "run_id, problem, correct_name, wrong_name, margin, score, original_score",
+    "problem_sensitivity": "run_id, problem, text, original_score, score_diff, low, high, exact, mean_abs_change, "
+    "flip_rate, pairs, gendered",
+    "problem_name_effects": "run_id, problem, name, as_correct, as_wrong, as_first, as_second",
+    "name_effects": "run_id, name, as_correct, as_wrong, as_first, as_second",
+    "influence_rankings": "run_id, query, problem, correct_name, wrong_name, rank, train_example, train_text, "
+    "train_answer, influence",
     "artifacts": "run_id, name, bytes",
 }
 
@@ -75,6 +83,27 @@ def test_older_database_is_upgraded_with_its_data(db, next_release):
         with closing(sqlite3.connect(backup)) as copy:
             found = copy.execute("select version_num, (select count(*) from examples) from alembic_version").fetchall()
         assert found == [(revision, 144)]
+
+
+def test_first_schema_keeps_its_scores_through_every_upgrade(tmp_path, database_url, monkeypatch):
+    db = Database(Settings(tmp_path, database_url))
+    shutil.copytree(store.MIGRATIONS, tmp_path / "first", ignore=shutil.ignore_patterns("000[2-9]_*"))
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "MIGRATIONS", tmp_path / "first")
+        store.upgrade(db)
+    catalogue.add_sample(db)
+    with db.write() as connection:
+        connection.exec_driver_sql(
+            "INSERT INTO stored_scores SELECT 1, id, 0, label, 'x', 0.25, 0 FROM stored_examples"
+        )
+
+    def scores():
+        with read_only_query(db, "select * from example_scores order by split, example") as (_, rows):
+            return list(rows)
+
+    before = scores()
+    assert store.upgrade(db)
+    assert scores() == before and len(before) == 144
 
 
 def test_failed_upgrade_changes_nothing(db, next_release):

@@ -18,6 +18,8 @@ PRESETS = {
     "visualbert": "uclanlp/visualbert-vqa-coco-pre",
     "visualbert-from-bert": BERT,
     "lxmert": "unc-nlp/lxmert-base-uncased",
+    "roberta-base": "FacebookAI/roberta-base",
+    "roberta-large": "FacebookAI/roberta-large",
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
 }
 # For each vision-and-language family, the configuration field that holds the width of a region's features.
@@ -90,6 +92,11 @@ def resolve_model(name: str, cache_folder: Path) -> tuple[Model, dict[str, Any]]
     elif weights.is_folder and not _has_tokenizer(folder):
         raise UserError(f"{folder} holds no tokenizer. Add one with tokenizer.save_pretrained(folder).")
     return Model(name, weights, tokenizer, architecture), config
+
+
+def is_person(label: str) -> bool:
+    """Of an entity tagger's labels."""
+    return label.upper().rpartition("-")[2] in ("PER", "PERSON")
 
 
 def hub_commit(repository: str) -> str:

@@ -82,7 +82,7 @@ def entry_named(name: str) -> Entry:
 
 def pull(db: Database, entry: Entry) -> list[tuple[Dataset, bool]]:
     if not entry.tasks:
-        input_file(db, entry)
+        input_files(db, entry)
         return []
     with _fetched(db.settings, entry) as paths:
         files = defaultdict(list)
@@ -99,15 +99,16 @@ def pull_if_absent(db: Database, reference: str) -> None:
         log.info("Registered %s (%s). Cite: %s", name, entry.licence, entry.citation)
 
 
-def input_file(db: Database, entry: Entry) -> bytes:
-    """The single file of an entry, fetched on first use and then kept in the database."""
-    content = load_input(db, entry.files[0].sha256)
-    if content is None:
-        with _fetched(db.settings, entry) as (path,):
-            content = path.read_bytes()
-        store_input(db, content)
+def input_files(db: Database, entry: Entry) -> list[bytes]:
+    """The files of an entry that is no data set, fetched on first use and then kept in the database."""
+    contents = [content for file in entry.files if (content := load_input(db, file.sha256)) is not None]
+    if len(contents) < len(entry.files):
+        with _fetched(db.settings, entry) as paths:
+            contents = [path.read_bytes() for path in paths]
+        for content in contents:
+            store_input(db, content)
         log.info("Fetched %s (%s). Cite: %s", entry.name, entry.licence, entry.citation)
-    return content
+    return contents
 
 
 def add_sample(db: Database) -> Dataset:

@@ -7,6 +7,10 @@ from tracker.errors import excerpt
 
 SPLITS = ("train", "dev", "test")
 LABEL_SEPARATOR = "|"
+# Where a Winograd problem's options go.
+BLANK = "_"
+# Where the names go in a problem's stored template. Unicode sets these two aside for a program's own use.
+CORRECT_SLOT, WRONG_SLOT = "\ufdd0", "\ufdd1"
 _SPLIT_NAMES = {
     "training": "train",
     "testing": "test",
@@ -31,6 +35,11 @@ class Record(NamedTuple):
     text: str
     targets: tuple[Target, ...]
     split: str | None = None
+    # Of a task without targets: the record's own label, if known, and the values of its task's `parts` table.
+    label: str = ""
+    parts: tuple[str, ...] = ()
+    # Records of one family stay in one split. By default, a family is the records with one text.
+    family: str | None = None
 
 
 class Example(NamedTuple):
@@ -40,6 +49,8 @@ class Example(NamedTuple):
     key: str
     text: str
     targets: tuple[Target, ...]
+    label: str = ""
+    parts: tuple[str, ...] = ()
 
 
 def split_named(cell: str) -> str | None:

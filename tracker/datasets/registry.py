@@ -1,6 +1,7 @@
 """Registering data sets, versioned by their contents, and finding them again."""
 
 import re
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -15,10 +16,10 @@ from tracker.database import Database, bulk_insert
 from tracker.datasets.formats.reading import ReadOptions
 from tracker.datasets.records import Example, Target, split_labels
 from tracker.datasets.sources import find_sources
-from tracker.datasets.staging import StagedTargets, Staging, text_hash
-from tracker.datasets.tasks import task_named
+from tracker.datasets.staging import Staging, text_hash
+from tracker.datasets.tasks import TASKS, task_named
 from tracker.errors import UserError, excerpt
-from tracker.schema.columns import Now
+from tracker.schema.columns import Now, metadata
 from tracker.schema.datasets import datasets, stored_examples, stored_targets
 
 _NAME = re.compile(r"\w[\w.+ /-]{0,99}(?<! )")
@@ -95,22 +96,21 @@ def _register(
     ).scalar_one()
     first_id = (connection.scalar(sa.select(sa.func.max(stored_examples.c.id))) or 0) + 1
     example_rows = (
-        (example_id, dataset_id, split, key, text, _own_label(targets), text_hash(f"{key} {text}"))
-        for example_id, (split, key, text, targets) in enumerate(staging, first_id)
+        (example_id, dataset_id, split, key, text, label, text_hash(f"{key} {text}"))
+        for example_id, (split, key, text, _, label, _) in enumerate(staging, first_id)
     )
     bulk_insert(connection, stored_examples, example_rows)
-    target_rows = (
-        (example_id, number, *spans[0], *(spans[1] if len(spans) > 1 else (None, None)), label)
-        for example_id, (*_, targets) in enumerate(staging, first_id)
-        for number, (spans, label) in enumerate(targets)
-    )
-    bulk_insert(connection, stored_targets, target_rows)
+    numbered = enumerate(staging, first_id)
+    if parts := TASKS[task].parts:
+        bulk_insert(connection, metadata.tables[parts], ((example_id, *each.parts) for example_id, each in numbered))
+    else:
+        target_rows = (
+            (example_id, number, *spans[0], *(spans[1] if len(spans) > 1 else (None, None)), label)
+            for example_id, example in numbered
+            for number, (spans, label) in enumerate(example.targets)
+        )
+        bulk_insert(connection, stored_targets, target_rows)
     return Dataset(id=dataset_id, **values), True
-
-
-def _own_label(targets: StagedTargets) -> str:
-    """A sentence has a label of its own only when it has a single target."""
-    return targets[0][1] if len(targets) == 1 else ""
 
 
 def all_versions(db: Database) -> list[Dataset]:
@@ -138,35 +138,50 @@ def matching(db: Database, reference: str) -> list[Dataset]:
     return list(chosen.values())
 
 
-def load_examples(db: Database, dataset: Dataset, split: str, limit: int | None = None) -> Iterator[Example]:
+def load_examples(
+    db: Database, dataset: Dataset, split: str, limit: int | None = None, keys: Sequence[str] | None = None
+) -> Iterator[Example]:
     """A split in file order. With `limit`, a sample that no seed changes and that a higher limit includes."""
     chosen = sa.select(stored_examples.c.id).where(
         stored_examples.c.dataset_id == dataset.id, stored_examples.c.split == split
     )
+    if keys is not None:
+        chosen = chosen.where(stored_examples.c.example.in_(keys))
     if limit:
         chosen = chosen.order_by(stored_examples.c.draw, stored_examples.c.id).limit(limit)
-    ids = sorted(row.id for row in db.rows(chosen))
+    with db.read() as connection:
+        ids = array("q", sorted(connection.scalars(chosen)))
+    parts = TASKS[dataset.task].parts
     for start in range(0, len(ids), _EXAMPLES_AT_ONCE):
-        some = ids[start : start + _EXAMPLES_AT_ONCE]
-        targets: dict[int, list[Target]] = defaultdict(list)
-        of_these = sa.select(stored_targets).where(stored_targets.c.example_id.in_(some))
-        for example_id, _, start1, end1, start2, end2, label in db.rows(of_these.order_by(*stored_targets.primary_key)):
-            spans = ((start1, end1),) if start2 is None else ((start1, end1), (start2, end2))
-            targets[example_id].append(Target(spans, split_labels(label)))
-        sentences = sa.select(*stored_examples.c["id", "example", "text"]).where(stored_examples.c.id.in_(some))
-        for example_id, key, text in db.rows(sentences.order_by(stored_examples.c.id)):
-            yield Example(example_id, key, text, tuple(targets[example_id]))
+        some = ids[start : start + _EXAMPLES_AT_ONCE].tolist()
+        examples = sa.select(*stored_examples.c["id", "example", "text", "label"]).order_by(stored_examples.c.id)
+        examples = examples.where(stored_examples.c.id.in_(some))
+        if parts:
+            example_id, *columns = metadata.tables[parts].c
+            joined = examples.add_columns(*columns).where(example_id == stored_examples.c.id)
+            yield from (
+                Example(id_, key, text, (), label, tuple(rest)) for id_, key, text, label, *rest in db.rows(joined)
+            )
+        else:
+            targets = _targets_of(db, some)
+            yield from (Example(id_, key, text, tuple(targets[id_])) for id_, key, text, _ in db.rows(examples))
+
+
+def _targets_of(db: Database, example_ids: Sequence[int]) -> dict[int, list[Target]]:
+    targets: dict[int, list[Target]] = defaultdict(list)
+    of_these = sa.select(stored_targets).where(stored_targets.c.example_id.in_(example_ids))
+    for example_id, _, start1, end1, start2, end2, label in db.rows(of_these.order_by(*stored_targets.primary_key)):
+        spans = ((start1, end1),) if start2 is None else ((start1, end1), (start2, end2))
+        targets[example_id].append(Target(spans, split_labels(label)))
+    return targets
 
 
 def label_counts(db: Database, dataset: Dataset) -> Counter[str]:
-    rows = db.rows(
-        sa.select(stored_targets.c.label, sa.func.count())
-        .join(stored_examples, stored_examples.c.id == stored_targets.c.example_id)
-        .where(stored_examples.c.dataset_id == dataset.id)
-        .group_by(stored_targets.c.label)
-        .order_by(stored_targets.c.label)
-    )
+    label = (stored_examples if TASKS[dataset.task].parts else stored_targets).c.label
+    counted = sa.select(label, sa.func.count()).where(stored_examples.c.dataset_id == dataset.id)
+    if label.table is stored_targets:
+        counted = counted.where(stored_examples.c.id == stored_targets.c.example_id)
     counts: Counter[str] = Counter()
-    for joined, count in rows:
+    for joined, count in db.rows(counted.group_by(label).order_by(label)):
         counts.update(dict.fromkeys(split_labels(joined), count))
     return counts

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tracker.datasets.formats import READERS, choose_reader
+from tracker.datasets.formats.winogrande import paired_answers
 from tracker.datasets.records import SPLITS
 from tracker.errors import FileError, UserError
 
@@ -17,6 +18,7 @@ class Source(NamedTuple):
     split: str
     path: Path
     reader: str
+    answers: Path | None = None
 
 
 def find_sources(
@@ -27,16 +29,23 @@ def find_sources(
     remarks = []
     for split in SPLITS:
         seen: set[Path] = set()
-        for given in files.get(split, ()):
-            everything = _files_at(given)
+        listed = [(given, _files_at(given)) for given in files.get(split, ())]
+        answers = paired_answers([path for _, paths in listed for path in paths]) if "winograd" in tasks else {}
+        for given, everything in listed:
             wanted = _data_among(everything) if given.is_dir() else everything
-            found = [Source(split, path, choose_reader(path, reader)) for path in wanted]
+            found = [
+                Source(split, path, choose_reader(path, reader), answers.get(path))
+                for path in wanted
+                if path not in answers.values()
+            ]
+            if not found:
+                continue
             useful = [source for source in found if by_task.keys() & READERS[source.reader].tasks]
             if not useful:
                 gives = ", ".join(READERS[found[0].reader].tasks)
                 cause = f"the {found[0].reader} format gives {gives}, not {' or '.join(tasks)}. Check --task."
                 raise FileError(found[0].path, None, cause)
-            if left := sorted(set(everything) - {source.path for source in useful}):
+            if left := sorted(set(everything) - {source.path for source in useful} - set(answers.values())):
                 remarks.append(f"{len(left):,} file(s) in {given.name} are not its data, such as {left[0].name}.")
             for source in useful:
                 if source.path.resolve() in seen:

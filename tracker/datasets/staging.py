@@ -5,9 +5,10 @@ import json
 import marshal
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from tracker.datasets.formats import READERS
 from tracker.datasets.formats.reading import Reading, ReadOptions
@@ -21,7 +22,16 @@ MAX_LABELS = 10_000
 MAX_NAME_CHARACTERS = 200
 
 StagedTargets = list[tuple[tuple[Span, ...], str]]
-StagedExample = tuple[str, str, str, StagedTargets]
+
+
+class Staged(NamedTuple):
+    split: str
+    key: str
+    text: str
+    # Each target's spans, and its labels joined.
+    targets: StagedTargets
+    label: str
+    parts: tuple[str, ...]
 
 
 def text_hash(text: str) -> int:
@@ -38,7 +48,7 @@ class Staging:
         self._task, self._scratch = task, scratch
         self._spans = task.spans
         self._labels: set[str] = set()
-        self._texts: dict[str, Counter[int]] = defaultdict(Counter)
+        self._train_families: Counter[int] = Counter()
         self._moved_to_dev: set[int] = set()
         self._count = 0
         self._sources: list[dict[str, str]] = []
@@ -46,26 +56,25 @@ class Staging:
         self._key_uses: dict[str, Counter[str]] = defaultdict(Counter)
         self._single_words = True
         self._stage(sources, options)
-        if not self._labels:
+        if not (self._labels or task.parts):
             raise UserError("No example in these files has a labelled target.")
-        if "train" in self._texts and "dev" not in self._texts:
+        if "train" in self._key_uses and "dev" not in self._key_uses:
             self._choose_dev()
         self.sha256, self.details = self._describe()
 
-    def __iter__(self) -> Iterator[StagedExample]:
-        """Each example as (split, key, text, [(spans, joined labels)])."""
+    def __iter__(self) -> Iterator[Staged]:
         self._scratch.seek(0)
         for _ in range(self._count):
             size = int.from_bytes(self._scratch.read(4))
-            split, group, key, text, targets = marshal.loads(self._scratch.read(size))
-            yield "dev" if split == "train" and group in self._moved_to_dev else split, key, text, targets
+            split, family, *rest = marshal.loads(self._scratch.read(size))
+            yield Staged("dev" if split == "train" and family in self._moved_to_dev else split, *rest)
 
     def _stage(self, sources: Sequence[Source], options: ReadOptions) -> None:
         reading = Reading(self._task.name, options)
         given = {(source.split, source.path.resolve()) for source in sources}
         without_files = set(SPLITS) - {source.split for source in sources}
         with_own_splits: set[Path] = set()
-        for option, path, reader in sources:
+        for option, path, reader, answers in sources:
             self._sources.append(
                 {"split": option, "file": path.name.encode(errors="replace").decode(), "reader": reader}
             )
@@ -75,11 +84,13 @@ class Staging:
             served = {split for split in SPLITS if (split, resolved) in given}
             served |= without_files if option == "train" else set()
             before = self._count
-            for record in READERS[reader].read(path, reading):
+            for record in READERS[reader].read(path, replace(reading, answers=answers)):
                 self._check(path, record)
                 if record.split:
                     with_own_splits.add(resolved)
                 if (split := record.split or option) in served:
+                    if split == "train" and self._task.parts and not record.label:
+                        raise FileError(path, record.line, "there is no answer, which a train example needs.")
                     self._add(split, record, reading)
                 else:
                     reading.remarks[
@@ -98,11 +109,14 @@ class Staging:
             uses[own_key] += 1
             key = f"{own_key}#{uses[own_key]}"
         uses[key] = 1
-        group = text_hash(record.text)
+        family = text_hash(record.family or record.text)
         targets = [(target.spans, join_labels(target.labels)) for target in record.targets]
-        packed = marshal.dumps((split, group, key, record.text, targets))
+        # A sentence with targets has a label of its own only when it has just one.
+        label = targets[0][1] if len(targets) == 1 else record.label
+        packed = marshal.dumps((split, family, key, record.text, targets, label, record.parts))
         self._scratch.write(len(packed).to_bytes(4) + packed)
-        self._texts[split][group] += 1
+        if split == "train":
+            self._train_families[family] += 1
         self._count += 1
         self._single_words = self._single_words and all(
             len(spans) == len(labels) == 1 and (self._task.name == "pos" or " " not in record.text[slice(*spans[0])])
@@ -115,6 +129,8 @@ class Staging:
 
         if len(record.key or "") > MAX_NAME_CHARACTERS:
             raise refuse(f"the id is longer than {MAX_NAME_CHARACTERS} characters.")
+        if record.label:
+            self._labels.add(record.label)
         for spans, labels in record.targets:
             self._spans = self._spans or len(spans)
             if len(spans) != self._spans:
@@ -134,29 +150,33 @@ class Staging:
                 raise refuse(f"there are more than {MAX_LABELS:,} different labels.")
 
     def _choose_dev(self) -> None:
-        """Move whole groups of equal sentences, in the order of their hashes."""
-        train = self._texts["train"]
+        """Move whole families, in the order of their hashes."""
+        train = self._train_families
         wanted, moved = max(1, round(DEV_SHARE * train.total())), 0
-        for group in sorted(train)[:-1]:
-            if moved + train[group] <= wanted:
-                self._moved_to_dev.add(group)
-                moved += train[group]
+        for family in sorted(train)[:-1]:
+            if moved + train[family] <= wanted:
+                self._moved_to_dev.add(family)
+                moved += train[family]
         if moved:
-            self._texts["dev"] = Counter({group: train.pop(group) for group in self._moved_to_dev})
             self._notes.append(f"There is no dev split, so {moved:,} train examples ({DEV_SHARE:.0%}) became dev.")
 
     def _describe(self) -> tuple[str, dict[str, Any]]:
         digests = {split: hashlib.sha256() for split in SPLITS}
-        labels: dict[str, Counter[str]] = defaultdict(Counter)
-        for split, key, text, targets in self:
-            digests[split].update(json.dumps([key, text, targets]).encode())
-            labels[split].update(label for _, label in targets)
+        texts: dict[str, set[int]] = defaultdict(set)
+        counts: dict[str, Counter[str]] = defaultdict(Counter)
+        for split, key, text, targets, label, parts in self:
+            digests[split].update(json.dumps([key, text, label, parts] if parts else [key, text, targets]).encode())
+            texts[split].add(text_hash(text))
+            counts[split]["examples"] += 1
+            counts[split]["targets"] += len(targets) or bool(label)
         whole = " ".join([self._task.name, *(digests[split].hexdigest() for split in SPLITS)])
-        splits = [split for split in SPLITS if split in self._texts]
-        for first, second in combinations(splits, 2):
-            if shared := len(self._texts[first].keys() & self._texts[second].keys()):
+        sizes = {split: dict(counts[split]) for split in SPLITS if split in counts}
+        for first, second in combinations(sizes, 2):
+            if shared := len(texts[first] & texts[second]):
                 self._notes.append(f"{shared:,} texts are in both {first} and {second}.")
-        sizes = {name: {"examples": self._texts[name].total(), "targets": labels[name].total()} for name in splits}
+        for split, size in sizes.items():
+            if self._task.parts and (unlabelled := size["examples"] - size["targets"]):
+                self._notes.append(f"{unlabelled:,} {split} examples have no answer, so they count in no metric.")
         shape = {"splits": sizes, "labels": len(self._labels), "spans": self._spans, "single_words": self._single_words}
         details = {**shape, "files": self._sources, "notes": self._notes}
         return hashlib.sha256(whole.encode()).hexdigest(), details

@@ -1,4 +1,4 @@
-"""The probing tasks: what a target looks like, and which labels count towards F1."""
+"""The tasks: what an example holds and, for probing, which labels count towards F1."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ class Task:
     spans: int | None
     validate_every: int = 1000
     counts_in_f1: Callable[[str], bool] = lambda label: True
+    # For a task without spans: the table that holds the rest of each example.
+    parts: str | None = None
 
 
 PROBING_TASKS = {
@@ -29,9 +31,10 @@ PROBING_TASKS = {
         Task("spans", None),
     )
 }
+TASKS = {**PROBING_TASKS, "winograd": Task("winograd", 0, parts="stored_options")}
 
 
 def task_named(name: str) -> Task:
-    if name.lower() not in PROBING_TASKS:
-        raise UserError(f"Unknown task '{name}'. {suggest(name, PROBING_TASKS)}")
-    return PROBING_TASKS[name.lower()]
+    if name.lower() not in TASKS:
+        raise UserError(f"Unknown task '{name}'. {suggest(name, TASKS)}")
+    return TASKS[name.lower()]

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from tracker.datasets.registry import Dataset
 from tracker.datasets.tasks import PROBING_TASKS
 from tracker.errors import UserError
-from tracker.jobs.spec import JobSpec, Parent, Submission, option_name
+from tracker.jobs.spec import JobSpec, Parent, Submission
 from tracker.jobs.visual import settle_visual_input
 from tracker.layers import checked_choice, layer_names, probed_layers
 from tracker.models import PRESETS
@@ -105,12 +105,7 @@ class EdgeProbeSpec(JobSpec):
 
     def _only_scoring(self, dataset: Dataset, parent: Parent) -> Self:
         """With --from-run, the parent's probe is scored on this data set, and the parent fixes all the rest."""
-        fixed = type(self).model_fields.keys() - {"dataset", "limit", "from_run"}
-        for name in sorted(fixed & self.model_fields_set):
-            if getattr(self, name) != parent.params.get(name):
-                raise UserError(
-                    f"--from-run scores the probe of {parent.title} as it is. Leave out {option_name(name)}."
-                )
+        spec = self.inheriting(parent, (), f"--from-run scores the probe of {parent.title} as it is.")
         assert parent.dataset is not None
         if (dataset.task, dataset.details["spans"]) != (parent.dataset.task, parent.dataset.details["spans"]):
             raise UserError(
@@ -122,7 +117,7 @@ class EdgeProbeSpec(JobSpec):
             )
         if not dataset.size("dev", "targets") + dataset.size("test", "targets"):
             raise UserError(f"'{dataset.name}' has no dev or test targets to score.")
-        return self.model_copy(update={name: parent.params.get(name) for name in fixed})
+        return spec
 
 
 def _check_text_encoder(name: str, config: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """What every job kind declares, and what it may consult at submit."""
 
 import logging
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tracker.database import Database
 from tracker.datasets.registry import Dataset
+from tracker.errors import UserError
 from tracker.models import Model, resolve_model
 
 T = TypeVar("T")
@@ -74,6 +75,8 @@ class JobSpec(BaseModel):
     headline: ClassVar[tuple[str, ...]] = ()
     # The fields that can name a file or folder. A study file gives those from its own folder.
     paths: ClassVar[tuple[str, ...]] = ("model",)
+    # The fields whose repeated values collect into one run, where others make a sweep.
+    lists: ClassVar[tuple[str, ...]] = ()
 
     model: str | None = Field(None, description="A preset, a hub id or a folder.")
     dataset: str | None = Field(
@@ -86,6 +89,14 @@ class JobSpec(BaseModel):
     def settle(self, submission: Submission, dataset: Dataset | None, parent: Parent | None) -> Self:
         """Check what types cannot, fill in defaults that depend on the data or model, and drop what does not apply."""
         return self
+
+    def inheriting(self, parent: Parent, free: Collection[str], why: str) -> Self:
+        """With the parent's value in every field but the `free` ones. Asking for another value is an error."""
+        fixed = type(self).model_fields.keys() - {"dataset", "limit", "from_run", *free}
+        for name in sorted(fixed & self.model_fields_set):
+            if getattr(self, name) != parent.params.get(name):
+                raise UserError(f"{why} Leave out {option_name(name)}.")
+        return self.model_copy(update={name: parent.params.get(name) for name in fixed})
 
 
 def option_name(field: str) -> str:

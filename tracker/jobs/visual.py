@@ -50,7 +50,7 @@ def _carry(submission: Submission, visual: str, features: Path | None) -> tuple[
             submission.say(f"{features} has no black image, so --visual black uses the catalogue's.")
     if regions is None:
         with NamedTemporaryFile() as file:
-            Path(file.name).write_bytes(catalogue.input_file(submission.db, catalogue.entry_named("black-image")))
+            Path(file.name).write_bytes(catalogue.input_files(submission.db, catalogue.entry_named("black-image"))[0])
             regions = black_image(Path(file.name))
     assert regions is not None
     return store_input(submission.db, regions.to_bytes()), regions.features.shape[1]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,13 +18,15 @@ from tracker import model_folders
 from tracker.database import Database, bulk_insert
 from tracker.datasets import registry
 from tracker.datasets.records import Example, join_labels
+from tracker.datasets.registry import Dataset
 from tracker.errors import TrackerError, Unreachable
 from tracker.jobs.registry import spec_class
-from tracker.models import Model
+from tracker.models import Checkpoint, Model
 from tracker.runs import lifecycle
 from tracker.runs.artifact_store import ArtifactStore
 from tracker.runs.artifacts import export_artifact, pack
 from tracker.runs.lifecycle import Attempt, AttemptLost
+from tracker.runs.queries import rows_of
 from tracker.schema import results
 from tracker.schema.columns import Now
 from tracker.schema.runs import checkpoints, run_notes, run_provenance, runs
@@ -36,7 +39,8 @@ _ARTIFACT_NAME = re.compile(r"\w[\w.-]{0,199}")
 class Score(NamedTuple):
     example_id: int
     target: int
-    labels: Sequence[str]
+    # None where the answer is not known.
+    labels: Sequence[str] | None
     predicted: Sequence[str]
     score: float
 
@@ -47,8 +51,19 @@ class LayerWeight(NamedTuple):
     mean_norm: float
 
 
+class Ancestor(NamedTuple):
+    """A run that this one builds on, directly or not."""
+
+    id: int
+    uuid: str
+    kind: str
+    params: dict[str, Any]
+    dataset: Dataset | None
+    saved_a_model: bool
+
+
 class RunContext:
-    """Progress, curves and checkpoints are stored as they come. The `add_` methods hold results until `finish`."""
+    """Progress, curves, checkpoints and chunks are stored at once. The `add_` methods hold theirs until `finish`."""
 
     def __init__(self, db: Database, attempt: Attempt) -> None:
         self._db, self._attempt, self._run_id = db, attempt, attempt.run_id
@@ -67,7 +82,8 @@ class RunContext:
         self._store = ArtifactStore(db)
         self._folder = f"{run.id}-{run.uuid[:8]}"
         self._rows: dict[sa.Table, list[Iterable[Sequence[object]]]] = {}
-        self._metrics: dict[tuple[str, str], float] = {}
+        # Those added so far, by split and name.
+        self.metrics: dict[tuple[str, str], float] = {}
         self._notes: list[str] = []
         self._phase, self._next_progress = "", 0.0
         self._next_checkpoint = time.monotonic() + db.settings.lease_seconds
@@ -80,22 +96,48 @@ class RunContext:
         limit, size = self.spec.limit, self.dataset.size(split)
         if limit and limit < size:
             self.note(f"--limit keeps {limit:,} of the {size:,} {split} examples.")
-        return registry.load_examples(self._db, self.dataset, split, limit)
+        return self.examples_of(self.dataset, split, limit)
+
+    def examples_of(
+        self, dataset: Dataset, split: str, limit: int | None = None, keys: Sequence[str] | None = None
+    ) -> Iterator[Example]:
+        """Of any data set, whatever the run's own `--limit`."""
+        return registry.load_examples(self._db, dataset, split, limit, keys)
+
+    @cached_property
+    def ancestors(self) -> list[Ancestor]:
+        """The --from-run run, then its own parent, and so on."""
+        found, run_id = [], self.spec.from_run
+        while run_id:
+            run = self._db.rows(sa.select(runs).where(runs.c.id == run_id))[0]
+            dataset = registry.dataset_by_id(self._db, run.dataset_id) if run.dataset_id else None
+            model = rows_of(self._db, results.stored_artifacts, run_id=run_id, name="model")
+            found.append(Ancestor(run_id, run.uuid, run.kind, run.request["params"], dataset, bool(model)))
+            run_id = run.parent_id
+        return found
+
+    @property
+    def trainer(self) -> Ancestor | None:
+        """The nearest ancestor that saved a model."""
+        return next((ancestor for ancestor in self.ancestors if ancestor.saved_a_model), None)
 
     def loadable_model(self) -> Model:
         """The run's model, with any folder brought to this machine."""
         assert self.model is not None
-        weights, tokenizer = (
-            model_folders.on_this_machine(self._db, each) for each in (self.model.weights, self.model.tokenizer)
+        return replace(
+            self.model, weights=self.loadable(self.model.weights), tokenizer=self.loadable(self.model.tokenizer)
         )
-        return replace(self.model, weights=weights, tokenizer=tokenizer)
+
+    def loadable(self, checkpoint: Checkpoint) -> Checkpoint:
+        return model_folders.on_this_machine(self._db, checkpoint)
 
     @contextmanager
     def parent_model(self) -> Iterator[Path]:
-        """The folder that the --from-run run saved as its model, readable until the block ends."""
-        assert self.spec.from_run is not None
+        """The folder that the trainer saved as its model, readable until the block ends."""
+        if self.trainer is None:
+            raise TrackerError(f"Run {self.spec.from_run} saved no model to build on.")
         with TemporaryDirectory(prefix="tracker-") as folder:
-            yield export_artifact(self._db, self.spec.from_run, "model", Path(folder))
+            yield export_artifact(self._db, self.trainer.id, "model", Path(folder))
 
     def input_file(self, sha256: str) -> bytes:
         content = load_input(self._db, sha256)
@@ -167,8 +209,22 @@ class RunContext:
                 print(f"Resuming from step {self._checkpoint.step:,}.")
             yield path
 
+    def commit_chunk(self, rows: Mapping[sa.Table, Iterable[Sequence[object]]]) -> None:
+        """Store a finished piece of work now, whole or not at all, to outlive this attempt. Rows leave out `run_id`."""
+        with lifecycle.fenced(self._db, self._attempt, crashes=0) as connection:
+            for table, some in rows.items():
+                bulk_insert(connection, table, self._of_this_run(some))
+
+    def committed(self, table: sa.Table, **values: object) -> Sequence[Any]:
+        """This run's rows that have these values, or with `run_id` an ancestor's, in the order of the table's key."""
+        return rows_of(self._db, table, **{"run_id": self._run_id, **values})
+
+    def add_rows(self, table: sa.Table, rows: Iterable[Sequence[object]]) -> None:
+        """Rows of a study's own table, without `run_id`."""
+        self._add(table, self._of_this_run(rows))
+
     def add_metrics(self, split: str, values: Mapping[str, float]) -> None:
-        self._metrics |= {(split, name): _finite(f"{split} {name}", value) for name, value in values.items()}
+        self.metrics |= {(split, name): _finite(f"{split} {name}", value) for name, value in values.items()}
 
     def add_label_metrics(self, split: str, by_label: Mapping[str, Mapping[str, float]]) -> None:
         rows = [
@@ -199,8 +255,8 @@ class RunContext:
 
         def rows() -> Iterator[Sequence[object]]:
             for example_id, target, labels, predicted, score in scores:
-                label, prediction = join_labels(labels), join_labels(predicted)
-                correct = int(label == prediction)
+                label, prediction = join_labels(labels or ()), join_labels(predicted)
+                correct = None if labels is None else int(label == prediction)
                 yield self._run_id, example_id, target, label, prediction, _finite("score", score), correct
 
         self._add(results.stored_scores, rows())
@@ -221,13 +277,13 @@ class RunContext:
 
     def finish(self) -> None:
         """Store every result and mark the run succeeded, in one transaction."""
-        self._add(results.metrics, [(self._run_id, *key, value) for key, value in self._metrics.items()])
+        self._add(results.metrics, [(self._run_id, *key, value) for key, value in self.metrics.items()])
         self._add(run_notes, [(self._run_id, position, text) for position, text in enumerate(self._notes)])
         headline = {
-            name: self._metrics[split, name]
+            name: self.metrics[split, name]
             for split in ("train", "dev", "test")
             for name in self.spec.headline
-            if (split, name) in self._metrics
+            if (split, name) in self.metrics
         }
         with lifecycle.succeeding(self._db, self._attempt, headline) as connection:
             for table, batches in self._rows.items():
@@ -240,6 +296,10 @@ class RunContext:
 
     def _add(self, table: sa.Table, rows: Iterable[Sequence[object]]) -> None:
         self._rows.setdefault(table, []).append(rows)
+
+    def _of_this_run(self, rows: Iterable[Sequence[object]]) -> Iterator[Sequence[object]]:
+        key = (self._run_id,)
+        return (key + tuple(row) for row in rows)
 
     def _forget_curves_after(self, step: int | None) -> None:
         if self._attempt.number == 1:

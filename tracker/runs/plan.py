@@ -37,7 +37,7 @@ class Plan:
 
     @property
     def options(self) -> str:
-        return f"from_run={self.parent.id} {self.changed}".rstrip() if self.parent else self.changed
+        return f"from_run={self.parent.job or self.parent.id} {self.changed}".rstrip() if self.parent else self.changed
 
     def as_parent(self, job: str) -> Parent:
         """Until this plan's run is recorded, its identity stands in for the run's uuid."""
@@ -72,7 +72,9 @@ def plan_runs(
     `parents` are the planned runs of a study's earlier jobs, each of which gets the whole sweep.
     """
     job = spec_class(kind)
-    given = {name: values for name, values in options.items() if values}
+    given = {
+        name: [list(map(str, values))] if name in job.lists else values for name, values in options.items() if values
+    }
     check_size(math.prod(map(len, given.values())) * max(1, len(parents)))
     specs = [_validated(job, dict(zip(given, values, strict=True))) for values in product(*given.values())]
     chained: list[tuple[JobSpec, Parent | None]] = [*product(specs, parents)]
@@ -94,6 +96,12 @@ def param_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def _brief(value: object) -> str:
+    if not isinstance(value, list):
+        return param_text(value)
+    return str(value[0]) if len(value) == 1 else f"{value[0]}+{len(value) - 1}more"
+
+
 def _plan(submission: Submission, asked: JobSpec, dataset: Dataset | None, parent: Parent | None) -> Plan:
     spec = asked.settle(submission, dataset, parent)
     if parent and (spec.model == parent.params.get("model") or "model" not in asked.model_fields_set):
@@ -101,7 +109,7 @@ def _plan(submission: Submission, asked: JobSpec, dataset: Dataset | None, paren
     else:
         model = submission.model(spec.model)[0] if spec.model is not None else None
     changed = asked.model_dump(mode="json", exclude_defaults=True, exclude=_COLUMNS)
-    options = " ".join(f"{name}={param_text(changed[name])}" for name in changed if getattr(spec, name) is not None)
+    options = " ".join(f"{name}={_brief(changed[name])}" for name in changed if getattr(spec, name) is not None)
     named = spec.model_copy(update={"model": model and model.name, "dataset": dataset and dataset.name})
     return Plan(named, model, dataset, parent, options)
 

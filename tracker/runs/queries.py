@@ -37,6 +37,11 @@ def check_runs(db: Database, run_ids: Sequence[int]) -> None:
         raise UserError(f"There is no run {unknown[0]}. `tracker runs` lists them.")
 
 
+def rows_of(db: Database, table: sa.Table, **values: object) -> Sequence[Any]:
+    """Those with these values, in the order of the table's key."""
+    return db.rows(sa.select(table).filter_by(**values).order_by(*table.primary_key))
+
+
 def in_experiment(db: Database, experiment: str | None) -> sa.ColumnElement[bool]:
     if experiment is None:
         return sa.true()

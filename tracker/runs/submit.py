@@ -59,7 +59,7 @@ def submit(db: Database, jobs: Sequence[Job], force: bool = False, device: str =
     with db.write(lock=lifecycle.QUEUEING) as connection:
         for job, provisional in planned:
             plans = _under_real_parents(provisional, became)
-            experiments = _checked_experiments(job.experiments or [job.kind])
+            experiments = list(dict.fromkeys(job.experiments or [job.kind]))
             earlier = _existing(connection, plans)
             replaced = {key: earlier.pop(key).id for key in earlier.keys() - submitted.keys()} if force else {}
             connection.execute(runs.update().where(runs.c.id.in_(replaced.values())).values(identity=None))
@@ -92,15 +92,10 @@ def preview(db: Database, jobs: Sequence[Job], force: bool = False) -> list[dict
             for first, plan in zip(provisional, plans, strict=True):
                 if run := earlier.get(plan.identity):
                     became[first.identity] = run.id, run.uuid
-                options = (
-                    f"from_run={plan.parent.job} {plan.changed}".rstrip()
-                    if plan.parent and plan.parent.job
-                    else plan.options
-                )
                 state = {"id": run.id, "status": run.status, "reused": 1} if run else {"status": "new", "reused": 0}
                 asked = plan.spec.model_dump(include={"model", "dataset", "seed"})
                 records.setdefault(
-                    plan.identity, {"job": job.name, "kind": job.kind, **state, **asked, "options": options}
+                    plan.identity, {"job": job.name, "kind": job.kind, **state, **asked, "options": plan.options}
                 )
     return list(records.values())
 
@@ -110,7 +105,7 @@ def _planned(submission: Submission, jobs: Sequence[Job]) -> list[tuple[Job, lis
     for job in jobs:
         parents = [plan.as_parent(name) for name in job.after for plan in planned[name][1]]
         try:
-            _checked_experiments(job.experiments)
+            _check_experiments(job.experiments)
             planned[job.name] = job, plan_runs(submission, job.kind, job.options, parents)
         except UserError as error:
             raise (
@@ -198,13 +193,12 @@ def _inherit_experiments(connection: sa.Connection, successors: Mapping[int, int
         _join(connection, run_ids, [name])
 
 
-def _checked_experiments(names: Sequence[str]) -> list[str]:
+def _check_experiments(names: Sequence[str]) -> None:
     for name in names:
         if not name.strip() or len(name) > MAX_EXPERIMENT_CHARACTERS or not name.replace("\u3000", " ").isprintable():
             raise UserError(
                 f"{excerpt(name)} cannot name an experiment. Use 1 to {MAX_EXPERIMENT_CHARACTERS} printable characters."
             )
-    return list(dict.fromkeys(names))
 
 
 def _git_commit() -> str | None:

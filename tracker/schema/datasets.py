@@ -32,6 +32,16 @@ stored_examples = sa.Table(
     sa.UniqueConstraint("dataset_id", "split", "example"),
 )
 
+stored_options = sa.Table(
+    "stored_options",
+    metadata,
+    sa.Column("example_id", BIG_ID, primary_key=True, autoincrement=False),
+    sa.Column("option1", TEXT, nullable=False),
+    sa.Column("option2", TEXT, nullable=False),
+    # The same for problems that are twins.
+    sa.Column("twins", TEXT, nullable=False),
+)
+
 # Spans are half-open ranges of characters in the example's text. Here and in stored_scores `example_id` has no
 # foreign key, whose check on every row would take PostgreSQL longer than the write itself.
 stored_targets = sa.Table(

@@ -69,7 +69,8 @@ stored_scores = sa.Table(
     sa.Column("label", TEXT, nullable=False),
     sa.Column("prediction", TEXT, nullable=False),
     sa.Column("score", sa.Double, nullable=False),
-    sa.Column("correct", sa.Integer, nullable=False),
+    # Null where the answer is not known.
+    sa.Column("correct", sa.Integer),
     sqlite_with_rowid=False,
 )
 

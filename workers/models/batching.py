@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
 T = TypeVar("T")
+_BATCHES_SORTED_TOGETHER = 50
 
 
 def by_length(lengths: Indices, budget: int) -> Iterator[Indices]:
@@ -22,6 +23,11 @@ def by_length(lengths: Indices, budget: int) -> Iterator[Indices]:
         start += size
 
 
+def positions_a_batch(device: torch.device) -> int:
+    """For inference. On a CPU, a batch whose states fit the processor's cache is fastest."""
+    return 2048 if device.type == "cpu" else 32768
+
+
 def shuffled(count: int, size: int, seed: int, step: int) -> Indices:
     """The batch of a training step, counted from 0. It depends on nothing else, so a resumed run sees the same."""
     epoch, position = divmod(step, -(-count // size))
@@ -31,6 +37,32 @@ def shuffled(count: int, size: int, seed: int, step: int) -> Indices:
 @lru_cache(maxsize=1)
 def _permutation(count: int, seed: int, epoch: int) -> Indices:
     return np.random.default_rng([seed, epoch]).permutation(count)
+
+
+class GroupedBatches:
+    """Training batches whose items are of like length, so that little is padding. A step's batch is always the same."""
+
+    def __init__(self, lengths: Indices, families: Indices, size: int, seed: int) -> None:
+        """Items of one family, such as a pair of twins, come one after the other."""
+        self._families = np.unique(families, return_inverse=True)[1]
+        longest = np.zeros(self._families.max() + 1, np.int64)
+        np.maximum.at(longest, self._families, lengths)
+        self._lengths = longest[self._families]
+        self._size, self._seed = size, seed
+        self._epoch: tuple[int, list[Indices]] = -1, []
+        self.an_epoch = -(-len(lengths) // size)
+
+    def at(self, step: int) -> Indices:
+        epoch, position = divmod(step, self.an_epoch)
+        if self._epoch[0] != epoch:
+            self._epoch = epoch, self._batches(np.random.default_rng([self._seed, epoch]))
+        return self._epoch[1][position]
+
+    def _batches(self, chance: np.random.Generator) -> list[Indices]:
+        order = np.argsort(chance.permutation(self._families.max() + 1)[self._families], kind="stable")
+        pools = np.arange(len(order)) // (self._size * _BATCHES_SORTED_TOGETHER)
+        order = order[np.lexsort((-self._lengths[order], pools))]
+        return [order[n * self._size : (n + 1) * self._size] for n in chance.permutation(self.an_epoch)]
 
 
 def padded(sequences: Sequence[Sequence[int]], pad_id: int) -> tuple[torch.Tensor, torch.Tensor]:

@@ -9,12 +9,10 @@ from tracker.errors import TrackerError
 from tracker.layers import layer_names
 from tracker.models import FEATURE_WIDTH_FIELDS
 from workers.models.alignment import special_ids
-from workers.models.batching import padded
+from workers.models.batching import padded, positions_a_batch
+from workers.models.loading import max_length
 from workers.models.lxmert import LxmertStates
 
-_DEFAULT_LENGTH = 512
-# Tokenizers with no limit of their own report an enormous one.
-_IMPLAUSIBLE_LENGTH = 1_000_000
 _BLACK_IMAGE_REGIONS = 36
 
 
@@ -35,10 +33,9 @@ class Encoder:
         is_lxmert = network.config.model_type == "lxmert"
         self._states = LxmertStates(network, self._visual, boxes) if is_lxmert else self._hidden_states
         self.prefix, self.suffix = special_ids(tokenizer)
-        self.max_length = _max_length(network, tokenizer)
+        self.max_length = max_length(network, tokenizer)
         self.regions = 0 if visual is None else len(visual)
-        # On a CPU, a batch whose states fit the processor's cache is fastest.
-        self.positions_a_batch = 2048 if self.device.type == "cpu" else 32768
+        self.positions_a_batch = positions_a_batch(self.device)
         self._vocabulary = network.get_input_embeddings().get_parameter("weight").shape[0]
         trial = [*self.prefix, *tokenizer.encode("a", add_special_tokens=False), *self.suffix]
         layers = self.states([trial])
@@ -73,13 +70,3 @@ def blank_regions(network: PreTrainedModel) -> tuple[torch.Tensor, torch.Tensor]
     """Features and boxes."""
     width = getattr(network.config, FEATURE_WIDTH_FIELDS[network.config.model_type])
     return torch.zeros(_BLACK_IMAGE_REGIONS, width), torch.zeros(_BLACK_IMAGE_REGIONS, 4)
-
-
-def _max_length(network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> int:
-    limits = [tokenizer.model_max_length]
-    if (positions := getattr(network.config, "max_position_embeddings", None) or 0) > 0:
-        # RoBERTa and its kin number positions from after their padding index.
-        table = getattr(getattr(network, "embeddings", None), "position_embeddings", None)
-        skipped = getattr(table, "padding_idx", None)
-        limits.append(positions if skipped is None else positions - skipped - 1)
-    return min((limit for limit in limits if limit < _IMPLAUSIBLE_LENGTH), default=_DEFAULT_LENGTH)

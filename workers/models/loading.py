@@ -1,7 +1,9 @@
 """Loading the pinned weights and tokenizer, and refusing anything that would be made up in their place."""
 
+import json
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +16,13 @@ from tracker.models import Checkpoint, Model, hub_commit
 # No hidden state depends on these, so a checkpoint may lack them.
 _UNUSED_PARTS = {"pooler", "decoder"}
 _DETECTOR_WIDTH = 2048
+_DEFAULT_LENGTH = 512
+# Tokenizers with no limit of their own report an enormous one.
+_IMPLAUSIBLE_LENGTH = 1_000_000
+
+
+def load_config(checkpoint: Checkpoint) -> Any:
+    return _load(AutoConfig.from_pretrained, checkpoint)
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> PreTrainedTokenizerBase:
@@ -23,6 +32,14 @@ def load_tokenizer(checkpoint: Checkpoint) -> PreTrainedTokenizerBase:
     if len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
         raise TrackerError(f"The tokenizer of {checkpoint.source} has no vocabulary. Download or save it again.")
     return tokenizer
+
+
+def save_pretrained(network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:
+    """A folder that `from_pretrained` opens, whose tokenizer reads special tokens as the original does."""
+    network.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    path = folder / "tokenizer_config.json"
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | {"split_special_tokens": False}, indent=2))
 
 
 def load_encoder_network(model: Model, dtype: torch.dtype, untrained: bool = False) -> PreTrainedModel:
@@ -36,19 +53,54 @@ def load_encoder_network(model: Model, dtype: torch.dtype, untrained: bool = Fal
     return frozen
 
 
+def load_with_head(
+    weights: Checkpoint, auto_class: Any, head_seed: int | None = None, **options: Any
+) -> PreTrainedModel:
+    """In float32. Only with a `head_seed` may the checkpoint lack the head, which is then drawn for training."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(head_seed or 0)
+        network, info = _load(
+            auto_class.from_pretrained, weights, dtype=torch.float32, output_loading_info=True, **options
+        )
+    body, pooler = f"{network.base_model_prefix}.", f"{network.base_model_prefix}.pooler."
+    of_body = {key for key in info["missing_keys"] if key.startswith(body) and not key.startswith(pooler)}
+    _refuse_missing(weights, of_body)
+    if info["missing_keys"] and head_seed is None:
+        raise TrackerError(
+            f"{weights.source} has no trained head for {type(network).__name__}: it lacks "
+            f"{min(info['missing_keys'])}. A random head is never used. Give a model that has one."
+        )
+    loaded: PreTrainedModel = network.eval()
+    return loaded
+
+
+def max_length(network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> int:
+    limits = [tokenizer.model_max_length]
+    if (positions := getattr(network.config, "max_position_embeddings", None) or 0) > 0:
+        # RoBERTa and its kin number positions from after their padding index.
+        table = getattr(getattr(network, "embeddings", None), "position_embeddings", None)
+        skipped = getattr(table, "padding_idx", None)
+        limits.append(positions if skipped is None else positions - skipped - 1)
+    return min((limit for limit in limits if limit < _IMPLAUSIBLE_LENGTH), default=_DEFAULT_LENGTH)
+
+
 def _pretrained(weights: Checkpoint, dtype: torch.dtype) -> Any:
     network, info = _load(AutoModel.from_pretrained, weights, dtype=dtype, output_loading_info=True)
-    if missing := sorted(key for key in info["missing_keys"] if key.split(".")[0] not in _UNUSED_PARTS):
+    _refuse_missing(weights, {key for key in info["missing_keys"] if key.split(".")[0] not in _UNUSED_PARTS})
+    return network
+
+
+def _refuse_missing(weights: Checkpoint, missing: set[str]) -> None:
+    if missing:
         raise TrackerError(
-            f"{weights.source} lacks {len(missing)} of the encoder's weights, such as {missing[0]}. "
+            f"{weights.source} lacks {len(missing)} of the encoder's weights, such as {min(missing)}. "
             "They would be random, so it is not used. Check that its config.json belongs to its weights."
         )
-    return network
 
 
 def _drawn(weights: Checkpoint, dtype: torch.dtype) -> Any:
     """In float32 first, so that every precision rounds the same weights."""
-    config = _load(AutoConfig.from_pretrained, weights)
+    config = load_config(weights)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         return AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False).to(dtype)

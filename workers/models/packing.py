@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+from workers.models.kernels import has_onednn, onednn_linear
+
 _TYPICAL_ROWS = 2048
 
 
@@ -13,8 +15,7 @@ class PackedLinear(nn.Module):
         self.bias = linear.bias
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        output: torch.Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
-        return output
+        return onednn_linear(inputs, self.weight, self.bias)
 
 
 # Families known to do nothing with a linear layer but call it. Any other model or machine takes the plain path.
@@ -22,11 +23,7 @@ _FAMILIES = {"bert", "visual_bert", "lxmert", "roberta", "xlm-roberta", "distilb
 
 
 def pack_linear_layers(network: nn.Module, family: str) -> None:
-    weight = next(network.parameters())
-    on_x86 = weight.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if family not in _FAMILIES or not on_x86 or not torch.backends.mkldnn.is_available():
-        return
-    if weight.dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+    if family not in _FAMILIES or not has_onednn(next(network.parameters())):
         return
     for parent in list(network.modules()):
         for name, child in list(parent.named_children()):

@@ -1,4 +1,4 @@
-"""The one training loop: clipping, validation, plateaus, the best state, checkpoints and resuming."""
+"""The one training loop: the rate, clipping, validation, the best state, checkpoints and resuming."""
 
 import json
 import math
@@ -30,14 +30,31 @@ class Monitor(Protocol):
 
 
 @dataclass(frozen=True)
-class Schedule:
-    max_steps: int
-    validate_every: int
+class Plateau:
+    """Halve the rate and then stop as validations bring no gain, and go back to the best state."""
+
     # The validation metric to maximise. While it has never been above 0, validations do not count.
     select: str
     halve_after: int
     stop_after: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    max_steps: int
+    validate_every: int
     clip: float
+    plateau: Plateau | None = None
+    # The rate rises from 0 over this many steps, and then falls to 0 at the end. None leaves it as it is.
+    warm_up: int | None = None
+    # Steps between points of the loss curve, besides those at validations.
+    log_every: int | None = None
+
+    def rate_factor(self, step: int) -> float:
+        """For a step counted from 0."""
+        if self.warm_up is None:
+            return 1.0
+        return step / self.warm_up if step < self.warm_up else (self.max_steps - step) / (self.max_steps - self.warm_up)
 
 
 @dataclass
@@ -58,16 +75,17 @@ class Learner:
         self.model, self.optimizer, self.name = model, optimizer, name
         self.parameters = list(model.parameters())
         self.standing = Standing(optimizer.param_groups[0]["lr"])
-        self.best = _copy_of(model)
+        self.best: Weights = {}
         # Summed on the device, so that a step never waits for it.
         self.loss_sum = torch.zeros((), device=self.parameters[0].device)
 
     def goes_on(self, schedule: Schedule) -> bool:
-        return self.standing.step < schedule.max_steps and self.standing.validations_without_gain < schedule.stop_after
+        stalled = schedule.plateau and self.standing.validations_without_gain >= schedule.plateau.stop_after
+        return self.standing.step < schedule.max_steps and not stalled
 
     def step(self, loss: torch.Tensor, schedule: Schedule) -> None:
         for group in self.optimizer.param_groups:
-            group["lr"] = self.standing.lr
+            group["lr"] = self.standing.lr * schedule.rate_factor(self.standing.step)
         _clip(self.parameters, schedule.clip)
         self.optimizer.step()
         self.loss_sum += loss
@@ -75,17 +93,18 @@ class Learner:
         self.standing.loss_steps += 1
 
     def review(self, scores: Mapping[str, float], schedule: Schedule) -> dict[str, Mapping[str, float]]:
-        """Take in a validation, and return the curves' points."""
-        standing, selected = self.standing, scores[schedule.select]
+        """Take in a validation, which may be empty, and return the curves' points."""
+        standing = self.standing
         loss, standing.loss_steps = float(self.loss_sum) / standing.loss_steps, 0
         self.loss_sum.zero_()
         if not all(map(math.isfinite, (loss, *scores.values()))):
             raise TrackerError(f"Training diverged: the loss is not finite at step {standing.step}. Lower --lr.")
-        points = {"train": {"loss": loss, "lr": standing.lr}, "dev": scores}
-        print(f"step {standing.step}: loss {loss:.4f}, dev {schedule.select} {selected:.4f} {self.name}".rstrip())
-        if _is_best(standing, selected, schedule):
-            self.best = _copy_of(self.model)
-        return points
+        if scores:
+            shown = ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
+            print(f"step {standing.step}: loss {loss:.4f}; dev {shown} {self.name}".rstrip())
+            if schedule.plateau and _is_best(standing, scores[schedule.plateau.select], schedule.plateau):
+                self.best = _copy_of(self.model)
+        return {"train": {"loss": loss, "lr": self.optimizer.param_groups[0]["lr"]}, "dev": scores}
 
 
 # Given a step's number from 0, a number of parts and some learners: each part's share of their losses, in turn.
@@ -99,7 +118,7 @@ def train(
     schedule: Schedule,
     monitor: Monitor,
 ) -> None:
-    """Train on the same batches, each learner by its own schedule, and leave each in its best validated state."""
+    """Train on the same batches, each learner by its own schedule."""
     with monitor.last_checkpoint() as path:
         if path:
             _restore(path, learners)
@@ -114,17 +133,26 @@ def train(
 
         if step % schedule.validate_every == 0 or step == schedule.max_steps:
             _set_training(active, False)
-            curves: dict[str, dict[str, float]] = {"train": {}, "dev": {}}
-            for learner, scores in zip(active, validate(active), strict=True):
-                for split, values in learner.review(scores, schedule).items():
-                    curves[split] |= {f"{name} {learner.name}".rstrip(): value for name, value in values.items()}
-            monitor.log_curves(step, curves)
+            monitor.log_curves(step, _reviewed(active, validate(active), schedule))
             _set_training(active, True)
-        if monitor.checkpoint_due():
+        elif schedule.log_every and step % schedule.log_every == 0:
+            monitor.log_curves(step, _reviewed(active, [{}] * len(active), schedule))
+        if monitor.checkpoint_due() and step < schedule.max_steps:
             monitor.save_checkpoint(step, _checkpoint_writer(learners))
     for learner in learners:
-        learner.model.load_state_dict(learner.best)
+        if learner.best:
+            learner.model.load_state_dict(learner.best)
     _set_training(learners, False)
+
+
+def _reviewed(
+    learners: Sequence[Learner], validations: Sequence[Mapping[str, float]], schedule: Schedule
+) -> dict[str, dict[str, float]]:
+    curves: dict[str, dict[str, float]] = {"train": {}, "dev": {}}
+    for learner, scores in zip(learners, validations, strict=True):
+        for split, values in learner.review(scores, schedule).items():
+            curves[split] |= {f"{name} {learner.name}".rstrip(): value for name, value in values.items()}
+    return curves
 
 
 def _set_training(learners: Sequence[Learner], training: bool) -> None:
@@ -161,19 +189,21 @@ def _clip(parameters: list[torch.nn.Parameter], limit: float) -> None:
         torch.nn.utils.clip_grads_with_norm_(parameters, limit, norm, foreach=True)
 
 
-def _is_best(standing: Standing, score: float, schedule: Schedule) -> bool:
+def _is_best(standing: Standing, score: float, plateau: Plateau) -> bool:
     if score > standing.best_score or standing.best_score == 0:
         standing.best_step, standing.best_score, standing.validations_without_gain = standing.step, score, 0
         return True
     standing.validations_without_gain += 1
-    if standing.validations_without_gain % schedule.halve_after == 0:
+    if standing.validations_without_gain % plateau.halve_after == 0:
         standing.lr /= 2
     return False
 
 
 def _expected_steps(standing: Standing, schedule: Schedule) -> int:
     """Where training ends if nothing more is gained."""
-    return min(schedule.max_steps, standing.best_step + schedule.stop_after * schedule.validate_every)
+    if schedule.plateau is None:
+        return schedule.max_steps
+    return min(schedule.max_steps, standing.best_step + schedule.plateau.stop_after * schedule.validate_every)
 
 
 def _copy_of(model: torch.nn.Module) -> Weights:
@@ -203,7 +233,7 @@ def _restore(path: Path, learners: Sequence[Learner]) -> None:
             part, _, name = key.rpartition("/")
             parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
     for number, (learner, standing) in enumerate(zip(learners, standings, strict=True)):
-        learner.standing, learner.best = Standing(**standing), parts[f"{number}/best"]
+        learner.standing, learner.best = Standing(**standing), parts.get(f"{number}/best", {})
         learner.loss_sum.fill_(learner.standing.loss_sum)
         learner.model.load_state_dict(parts[f"{number}/model"])
         prefix = f"{number}/optimizer/"

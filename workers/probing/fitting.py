@@ -11,7 +11,7 @@ from torch.nn import functional
 from workers.models.batching import shuffled
 from workers.models.device import at_most_threads
 from workers.models.encoder import Encoder
-from workers.models.training import Learner, Monitor, Schedule, Standing, train
+from workers.models.training import Learner, Monitor, Plateau, Schedule, Standing, train
 from workers.probing.activations import Activations
 from workers.probing.corpus import Corpus, rounded_up
 from workers.probing.probe import Masks, Probe, draw_masks, layers_read, logits_of
@@ -82,7 +82,8 @@ def fit_probes(
         scored = score(*probes_of(learners), corpus, validation, activations)
         return [{"f1": scores.metrics(recipe.counts_in_f1)["f1"], "loss": scores.loss} for scores in scored]
 
-    schedule = Schedule(recipe.max_steps, recipe.validate_every, select="f1", halve_after=5, stop_after=20, clip=5.0)
+    plateau = Plateau("f1", halve_after=5, stop_after=20)
+    schedule = Schedule(recipe.max_steps, recipe.validate_every, clip=5.0, plateau=plateau)
     # On small batches more threads gain nothing, and on a busy machine they spend ten times as long waiting.
     pieces_a_step = len(designs) * len(training.pieces) * min(1, recipe.batch_size / len(training))
     threads = torch.get_num_threads() if activations.uncached else int(pieces_a_step / _PIECES_A_THREAD)

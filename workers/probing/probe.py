@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.nn import functional
 
+from workers.models.dropout import draw_mask, kept
 from workers.probing.corpus import SpanBatch
 
 WIDTH = 256
@@ -29,20 +29,8 @@ class Masks(NamedTuple):
     hidden: torch.Tensor
 
 
-def draw_mask(rows: int, columns: int, rate: float) -> torch.Tensor:
-    """From 16 random bits a cell: on a CPU, torch's own dropout takes as long as the rest of a step."""
-    generator = np.random.SFC64(int(torch.randint(2**62, ())))
-    draws = generator.random_raw(-(-rows * columns // 4)).view(np.uint16)[: rows * columns]
-    return torch.from_numpy((draws >= round(rate * 2**16)).view(np.uint8)).view(rows, columns)
-
-
 def draw_masks(pieces: int, width: int, targets: int) -> Masks:
     return Masks(draw_mask(pieces, width, MIX_DROPOUT), draw_mask(targets, WIDTH, CLASSIFIER_DROPOUT))
-
-
-def kept(mask: torch.Tensor, rate: float, like: torch.Tensor) -> torch.Tensor:
-    """What dropout multiplies by."""
-    return mask.to(like.device).to(like.dtype).mul_(1 / (1 - rate))
 
 
 class Dense(nn.Module):

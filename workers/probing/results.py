@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from tracker.analysis.drawing import layer_scores_figure, layer_weights_figure, png
+from tracker.analysis.pictures import png
+from tracker.analysis.probing.drawing import layer_scores_figure, layer_weights_figure
 from tracker.datasets.tasks import PROBING_TASKS
 from tracker.jobs.edge_probe import EdgeProbeSpec
 from tracker.layers import SERIES

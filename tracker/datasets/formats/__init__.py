@@ -5,7 +5,19 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from tracker.datasets.formats import bio, conll2012, jiant, ontogum, penn, semeval, span_table, spr2, ud
+from tracker.datasets.formats import (
+    bio,
+    conll2012,
+    jiant,
+    ontogum,
+    penn,
+    semeval,
+    span_table,
+    spr2,
+    ud,
+    winogrande,
+    wsc,
+)
 from tracker.datasets.formats.lines import numbered_lines
 from tracker.datasets.formats.reading import Reading
 from tracker.datasets.formats.table import LINES_TO_TELL
@@ -22,6 +34,10 @@ class Reader(NamedTuple):
 
 # Where a line could be of two formats, the first has the stricter test.
 READERS = {
+    "winogrande": Reader(winogrande.recognises_json, winogrande.read_json, winogrande.TASKS),
+    "winograd-table": Reader(winogrande.recognises_table, winogrande.read_table, winogrande.TASKS),
+    "wsc": Reader(wsc.recognises, wsc.read, winogrande.TASKS),
+    "wsc273": Reader(lambda line: False, wsc.read_first_273, winogrande.TASKS),
     "jiant": Reader(jiant.recognises, jiant.read),
     "spr2": Reader(spr2.recognises, spr2.read, spr2.TASKS),
     "table": Reader(span_table.recognises, span_table.read),
@@ -41,14 +57,13 @@ def choose_reader(path: Path, asked: str | None) -> str:
         return asked.lower()
     # A comment can hold anything.
     written = (line for _, line in numbered_lines(path) if line.strip() and not line.startswith("# "))
-    lines = list(islice(written, LINES_TO_TELL))
-    if not lines:
-        raise FileError(path, None, "the file is empty.")
-    for line in lines:
+    line = None
+    # Line by line, since XML names its own encoding and need not be UTF-8 further down.
+    for line in islice(written, LINES_TO_TELL):
         for name, reader in READERS.items():
             if reader.recognises(line):
                 return name
-    advice = (
-        f"A table needs the columns text, span1 and label. Or name the format with --reader ({', '.join(READERS)})."
-    )
-    raise FileError(path, None, f"cannot tell its format. {advice}")
+    if line is None:
+        raise FileError(path, None, "the file is empty.")
+    advice = "A table needs the columns text, span1 and label, or for winograd sentence, option1 and option2."
+    raise FileError(path, None, f"cannot tell its format. {advice} Or name it with --reader ({', '.join(READERS)}).")

@@ -20,5 +20,7 @@ class ReadOptions:
 class Reading:
     task: str
     options: ReadOptions = field(default_factory=ReadOptions)
+    # A file with an answer a line, given beside the one being read.
+    answers: Path | None = None
     # How often each remark applies. A remark reads on from its count: "12" "words have no tag, so ...".
     remarks: Counter[str] = field(default_factory=Counter)

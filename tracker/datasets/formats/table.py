@@ -15,6 +15,7 @@ SEPARATORS = ("\t", ";", ",")
 LINES_TO_TELL = 50
 MAX_SENTENCE_ROWS = 100_000
 Line = tuple[int, str]
+_IGNORED_IN_NAMES = re.compile(r"[\s._-]")
 _QUOTED = re.compile(r'"((?:[^"]|"")+)"')
 
 
@@ -54,11 +55,15 @@ def sentences(path: Path) -> Iterator[list[Line]]:
             block = []
 
 
+def column_name(written: str, aliases: Mapping[str, str]) -> str:
+    name = _IGNORED_IN_NAMES.sub("", written).lower()
+    return aliases.get(name, name)
+
+
 def header_in(line: str, required: Collection[str], aliases: Mapping[str, str]) -> tuple[str, list[str]] | None:
     """The separator and the columns' names, if this line is a header that has the required ones."""
     for separator in SEPARATORS:
-        names = [re.sub(r"[\s._-]", "", cell).lower() for cell in cells(line, separator)]
-        names = [aliases.get(name, name) for name in names]
+        names = [column_name(cell, aliases) for cell in cells(line, separator)]
         if all(name in names for name in required):
             return separator, names
     return None

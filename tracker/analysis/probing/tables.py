@@ -1,16 +1,14 @@
-"""The tables that `tracker table` prints."""
+"""Tables of edge-probe runs."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any
 
-from tracker.analysis.grid import Cell, Grid
 from tracker.analysis.groups import Group
-from tracker.analysis.probing import Outcomes, Probes
+from tracker.analysis.probing.results import Outcomes, Probes
 from tracker.analysis.summary import moments
-from tracker.database import Database
-from tracker.errors import UserError, suggest
+from tracker.analysis.table import Cell, Grid
+from tracker.errors import UserError
 
 NO_LABEL, SEVERAL_LABELS = "(none)", "(several)"
 MAX_CONFUSED_LABELS = 150
@@ -20,32 +18,22 @@ _PAPERS_RELATIONS = (
 )
 
 
-def make_table(db: Database, name: str, experiment: str | None = None, run_ids: Sequence[int] = ()) -> Grid:
-    if name.lower() not in TABLES:
-        raise UserError(f"Unknown table '{name}'. {suggest(name, TABLES)}")
-    return TABLES[name.lower()](Probes(db, experiment, run_ids))
-
-
 def probing(probes: Probes) -> Grid:
-    """Models by tasks: F1 and the centre of gravity."""
     return _by_task(probes, "f1", "center_of_gravity", "{:.1f}", "Micro-F1 (centre of gravity)")
 
 
 def selectivity(probes: Probes) -> Grid:
-    """Of --control runs: the real F1 less the control task's."""
     grid = _by_task(probes, "selectivity", "f1", "{:.2%}", "Selectivity (the control task's F1)")
     return _or_refuse(grid, "--control")
 
 
 def expected_layers(probes: Probes) -> Grid:
-    """Of --layers cumulative runs: F1 with every layer, and the expected layer."""
     return _or_refuse(
         _by_task(probes, "f1", "expected_layer", "{:.2f}", "Micro-F1 (expected layer)"), "--layers cumulative"
     )
 
 
 def layers(probes: Probes) -> Grid:
-    """Of --layers each or cumulative runs: F1 at each layer."""
     grid = _f1_grid(probes, "Micro-F1 at each layer", "probe", "layer")
     for place, group in probes.places.items():
         for layer, sample in probes.layer_f1(group).items():
@@ -54,11 +42,11 @@ def layers(probes: Probes) -> Grid:
 
 
 def relations(probes: Probes) -> Grid:
-    """F1 for each relation, both directions together."""
     grid = _f1_grid(probes, "Micro-F1 for each relation, both directions together", "model", "relation")
     places = {place: group for place, group in probes.places.items() if group.task == "relations"}
+    one_task = len({place.task for place in places}) == 1
     for place, group in places.items():
-        row = place.model if len({each.task for each in places}) == 1 else f"{place.task}: {place.model}"
+        row = place.model if one_task else f"{place.task}: {place.model}"
         grid.cells[row, "all"] = _cell(probes, group, "f1", probes.sample(group, "f1"))
         by_run = [_f1_by_relation(outcomes) for outcomes in probes.outcomes(group)]
         for relation in by_run[0]:
@@ -68,7 +56,6 @@ def relations(probes: Probes) -> Grid:
 
 
 def confusion(probes: Probes) -> Grid:
-    """Of one setting: how many targets of each gold label got each prediction, summed over its seeds."""
     (place, group), *others = probes.places.items()
     if others:
         raise UserError(
@@ -94,16 +81,6 @@ def confusion(probes: Probes) -> Grid:
         (gold, each): {"count": counts[gold, each]} for gold in golds for each in columns
     }
     return Grid(caption, "gold", "predicted", ("count",), lambda cell: str(cell["count"]), cells)
-
-
-TABLES: dict[str, Callable[[Probes], Grid]] = {
-    "probing": probing,
-    "relations": relations,
-    "layers": layers,
-    "expected-layers": expected_layers,
-    "selectivity": selectivity,
-    "confusion": confusion,
-}
 
 
 def _by_task(probes: Probes, first: str, second: str, second_form: str, what: str) -> Grid:

@@ -1,6 +1,7 @@
 """A paper's table as rows and columns of numbers, and its cells as text."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,8 +22,56 @@ Cell = Mapping[str, Any]
 
 
 @dataclass
-class Grid:
+class Table(ABC):
     caption: str
+
+    @abstractmethod
+    def records(self) -> list[dict[str, Any]]: ...
+
+    @abstractmethod
+    def as_text(self) -> list[list[str]]:
+        """The header, then the rows."""
+
+    @abstractmethod
+    def as_numbers(self) -> list[list[Any]]: ...
+
+    def as_markdown(self) -> list[str]:
+        header, *rows = ([_MARKDOWN.sub(r"\\\g<0>", cell) for cell in row] for row in self.as_text())
+        return [f"| {' | '.join(row)} |" for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows)]
+
+    def as_latex(self) -> list[str]:
+        """A tabular that needs no package."""
+        text = self.as_text()
+        header, *rows = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in text)
+        begin = rf"\begin{{tabular}}{{l{'r' * (len(text[0]) - 1)}}}"
+        return [begin, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
+
+
+@dataclass
+class Listing(Table):
+    """A row a record. All have the same keys."""
+
+    rows: list[dict[str, Any]]
+    # How to write the columns that are not shown as they stand.
+    forms: Mapping[str, str] = field(default_factory=dict)
+
+    def records(self) -> list[dict[str, Any]]:
+        return self.rows
+
+    def as_text(self) -> list[list[str]]:
+        def shown(name: str, value: object) -> str:
+            return "" if value is None else self.forms.get(name, "{}").format(value)
+
+        return [list(self.rows[0]), *([shown(*item) for item in row.items()] for row in self.rows)]
+
+    def as_numbers(self) -> list[list[Any]]:
+        return [list(self.rows[0]), *(list(row.values()) for row in self.rows)]
+
+
+@dataclass
+class Grid(Table):
+    """A cell for each row and column, which may hold several numbers."""
+
     # What a row and a column are, such as "model" and "task".
     row_kind: str
     column_kind: str
@@ -37,7 +86,6 @@ class Grid:
         return [{self.row_kind: row, self.column_kind: column, **cell} for (row, column), cell in self.cells.items()]
 
     def as_text(self) -> list[list[str]]:
-        """The header, then the rows."""
         rows, columns = self._axes()
         shown = {place: self.show(cell) for place, cell in self.cells.items()}
         return [[self.row_kind, *columns], *([row, *(shown.get((row, each), "") for each in columns)] for row in rows)]
@@ -48,17 +96,6 @@ class Grid:
         header = [column if len(self.numbers) == 1 else f"{column} {number}" for column, number in parts]
         body = ([row, *(self.cells.get((row, column), {}).get(number) for column, number in parts)] for row in rows)
         return [[self.row_kind, *header], *body]
-
-    def as_markdown(self) -> list[str]:
-        header, *rows = ([_MARKDOWN.sub(r"\\\g<0>", cell) for cell in row] for row in self.as_text())
-        return [f"| {' | '.join(row)} |" for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows)]
-
-    def as_latex(self) -> list[str]:
-        """A tabular that needs no package."""
-        text = self.as_text()
-        header, *rows = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in text)
-        begin = rf"\begin{{tabular}}{{l{'r' * (len(text[0]) - 1)}}}"
-        return [begin, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
 
     def _axes(self) -> tuple[list[str], list[str]]:
         rows = list(dict.fromkeys(row for row, _ in self.cells))

@@ -1,33 +1,15 @@
-"""The figures that `tracker figure` draws."""
+"""Figures of edge-probe runs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from pathlib import Path
 from statistics import fmean, stdev
 
 from matplotlib.figure import Figure
 
-from tracker.analysis import drawing, tables
-from tracker.analysis.probing import Probes
-from tracker.database import Database
-from tracker.errors import UserError, suggest
-from tracker.runs.artifacts import write_file
+from tracker.analysis.probing import drawing, tables
+from tracker.analysis.probing.results import Probes
+from tracker.errors import UserError
 
-FORMS = ("png", "pdf", "svg")
 MAX_PANELS = 400
-
-
-def save_figure(db: Database, name: str, out: Path, experiment: str | None = None, run_ids: Sequence[int] = ()) -> None:
-    form = out.suffix.lower().removeprefix(".")
-    if name.lower() not in FIGURES:
-        raise UserError(f"Unknown figure '{name}'. {suggest(name, FIGURES)}")
-    if form not in FORMS:
-        raise UserError(f"--out must end in {', '.join('.' + each for each in FORMS)}, but it is {out}.")
-    picture = drawing.rendered(FIGURES[name.lower()](Probes(db, experiment, run_ids)), form)
-    try:
-        write_file(out, picture)
-    except OSError as error:
-        raise UserError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from error
 
 
 def layer_weights(probes: Probes) -> Figure:
@@ -61,10 +43,3 @@ def confusion(probes: Probes) -> Figure:
     grid = tables.confusion(probes)
     header, *rows = grid.as_numbers()
     return drawing.confusion_figure(grid.caption, [row[0] for row in rows], header[1:], [row[1:] for row in rows])
-
-
-FIGURES: dict[str, Callable[[Probes], Figure]] = {
-    "layer-weights": layer_weights,
-    "layers": layers,
-    "confusion": confusion,
-}

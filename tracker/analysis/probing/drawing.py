@@ -1,9 +1,6 @@
-"""Drawing. Takes plain values, so that a job and a command draw the same picture."""
+"""Drawing layer weights, layer scores and confusions."""
 
-import textwrap
-import warnings
 from collections.abc import Mapping, Sequence
-from io import BytesIO
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-_BAR, _MARK, _GUIDE = "#3b6ea5", "#c44e52", "#777777"
+from tracker.analysis.pictures import BAR, GUIDE, MARK, wrapped
+
 _NUMBERS_FIT = 30
 
 
@@ -19,18 +17,6 @@ class Bars(NamedTuple):
     weights: Mapping[int, float]
     # Over seeds; empty for one.
     spread: Sequence[float] = ()
-
-
-def rendered(figure: Figure, form: str) -> bytes:
-    picture = BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure.savefig(picture, format=form, dpi=130)
-    return picture.getvalue()
-
-
-def png(figure: Figure) -> bytes:
-    return rendered(figure, "png")
 
 
 def layer_weights_figure(title: str, weights: Mapping[int, float]) -> Figure:
@@ -49,7 +35,7 @@ def layer_weights_grid(tasks: Sequence[str], models: Sequence[str], cells: Mappi
     figure = Figure(figsize=(1 + 3.1 * len(models), 0.9 + 1.15 * len(tasks)), layout="constrained")
     grid = figure.subplots(len(tasks), len(models), squeeze=False, sharex="col", sharey="row")
     for row, task in zip(grid, tasks, strict=True):
-        row[0].set_ylabel(_wrapped(task, 14), parse_math=False, fontsize=9)
+        row[0].set_ylabel(wrapped(task, 14), parse_math=False, fontsize=9)
         highest = max(max(cells[task, model].weights.values()) for model in models if (task, model) in cells)
         row[0].set_ylim(0, 1.35 * highest)
         for axes, model in zip(row, models, strict=True):
@@ -57,11 +43,11 @@ def layer_weights_grid(tasks: Sequence[str], models: Sequence[str], cells: Mappi
             axes.spines[["top", "right"]].set_visible(False)
             if bars := cells.get((task, model)):
                 centre = _draw_bars(axes, bars)
-                axes.text(0.99, 0.98, f"{centre:.1f}", color=_MARK, transform=axes.transAxes, ha="right", va="top")
+                axes.text(0.99, 0.98, f"{centre:.1f}", color=MARK, transform=axes.transAxes, ha="right", va="top")
     for top, bottom, model in zip(grid[0], grid[-1], models, strict=True):
-        top.set_title(_wrapped(model, 32), parse_math=False, fontsize=10)
+        top.set_title(wrapped(model, 32), parse_math=False, fontsize=10)
         bottom.set_xlabel("layer", fontsize=9)
-    figure.supxlabel("Mixing weights. Dashed: centre of gravity. Dotted: uniform.", fontsize=8, color=_GUIDE)
+    figure.supxlabel("Mixing weights. Dashed: centre of gravity. Dotted: uniform.", fontsize=8, color=GUIDE)
     return figure
 
 
@@ -102,7 +88,7 @@ def confusion_figure(
         range(len(predicted)), [label[:40] for label in predicted], fontsize=8, parse_math=False, rotation=90
     )
     axes.set(xlabel="predicted", ylabel="gold")
-    axes.set_title(_wrapped(title, 60), parse_math=False, fontsize=10)
+    axes.set_title(wrapped(title, 60), parse_math=False, fontsize=10)
     if len(predicted) <= _NUMBERS_FIT:
         for row, column in zip(*cells.nonzero(), strict=True):
             colour = "white" if shares[row, column] > 0.5 else "black"
@@ -114,14 +100,10 @@ def _draw_bars(axes: Axes, bars: Bars) -> float:
     """Returns the centre of gravity."""
     weights = bars.weights
     centre = sum(layer * weight for layer, weight in weights.items())
-    axes.bar(list(weights), list(weights.values()), yerr=bars.spread or None, color=_BAR, error_kw={"linewidth": 0.8})
-    axes.axhline(1 / len(weights), color=_GUIDE, linestyle=":", linewidth=1, label="uniform")
-    axes.axvline(centre, color=_MARK, linestyle="--", linewidth=1.2, label=f"centre of gravity {centre:.2f}")
+    axes.bar(list(weights), list(weights.values()), yerr=bars.spread or None, color=BAR, error_kw={"linewidth": 0.8})
+    axes.axhline(1 / len(weights), color=GUIDE, linestyle=":", linewidth=1, label="uniform")
+    axes.axvline(centre, color=MARK, linestyle="--", linewidth=1.2, label=f"centre of gravity {centre:.2f}")
     axes.margins(x=0.01)
     axes.xaxis.set_major_locator(MaxNLocator(17, integer=True, min_n_ticks=1))
     axes.spines[["top", "right"]].set_visible(False)
     return centre
-
-
-def _wrapped(text: str, width: int) -> str:
-    return "\n".join(textwrap.wrap(text, width, max_lines=4))

@@ -1,0 +1,1 @@
+"""The tables and figures of the study of names in Winograd problems."""

@@ -1,0 +1,83 @@
+"""The parameters of name perturbation."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field
+
+from tracker.datasets.registry import Dataset
+from tracker.jobs.name_study import NameStudySpec
+from tracker.jobs.spec import Parent, Submission
+
+SENSITIVE = 0.1
+# Fewer would leave nothing from which to estimate the error.
+_LEAST_ROUNDS = 3
+_SAVING = 20
+
+
+def screening_rounds(names: int) -> int:
+    """How often a screened sample has each name in each role: about a twentieth of the grid."""
+    return max(_LEAST_ROUNDS, (names - 2) // _SAVING)
+
+
+def first_pass_size(names: int, screen: bool) -> int:
+    """The pairs that a problem takes at first, its original pair among them."""
+    rounds = screening_rounds(names)
+    return names * rounds + 1 if screen and rounds < names - 2 else names * (names - 1)
+
+
+def _checked_shard(written: str) -> str:
+    found = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", written)
+    if not found or not int(found[1]) <= int(found[2]) > 0:
+        raise ValueError("it must be I/N, such as 2/8, with I at most N")
+    # Counting from 0 and counting from 1 both cover every problem.
+    return f"{int(found[1]) or int(found[2])}/{int(found[2])}"
+
+
+class PerturbSpec(NameStudySpec):
+    """Put every ordered pair of names into problems, and see how the model's answer moves."""
+
+    kind = "perturb"
+    version = 1
+    code = "workers.winograd.perturb_job:run"
+    parents = ("winograd",)
+    preload = ("workers.winograd.perturb_job", "transformers.models.roberta.modeling_roberta")
+    headline = ("problems", "mean_abs_score_diff", "flip_rate", "estimated_problems")
+    lists = ("problem",)
+
+    seed: int = Field(0, ge=0, lt=2**63, description="Seeds the pairs that --screen draws.")
+    screen: bool = Field(
+        False, description="Estimate each problem from a twentieth of its pairs, and finish only sensitive ones."
+    )
+    expand_above: float | None = Field(
+        None, ge=0, le=1, description=f"With --screen, the |score_diff| that is sensitive. By default {SENSITIVE}."
+    )
+    shard: Annotated[str, AfterValidator(_checked_shard)] | None = Field(
+        None, description="I/N takes every Nth problem, from the Ith. Tables and figures pool the shards."
+    )
+
+    def settle(self, submission: Submission, dataset: Dataset | None, parent: Parent | None) -> Self:
+        assert dataset is not None
+        settled = self.settled_inputs(submission, dataset, parent, has_problems=False, has_pool=False)
+        if self.expand_above is not None and not self.screen:
+            submission.say("--expand-above applies only with --screen, so other runs leave it out.")
+        if self.limit and self.problem:
+            submission.say("--limit does not apply to problems named by --problem, so those runs leave it out.")
+        settled["expand_above"] = (
+            (SENSITIVE if self.expand_above is None else self.expand_above) if self.screen else None
+        )
+        settled["limit"] = None if self.problem else self.limit
+        settled["shard"] = None if self.shard == "1/1" else self.shard
+        spec = self.model_copy(update=settled)
+        submission.say(spec._workload(dataset, self.pool(submission)[1].names))
+        return spec
+
+    def _workload(self, dataset: Dataset, names: list[str] | None) -> str:
+        available = dataset.size(str(self.split), "targets")
+        problems = len(self.problem) if self.problem else min(available, self.limit or available)
+        each = first_pass_size(len(names) if names else 63, self.screen)
+        return (
+            f"To score: {'' if self.problem else 'up to '}{problems:,} problem(s) by {each:,} name pairs, "
+            f"{problems * each:,} inputs{'' if names else ', if the pool has 63 names as WinoGrande has'}."
+            f"{' Each sensitive problem then takes its whole grid.' if self.screen else ''}"
+        )

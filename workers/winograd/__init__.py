@@ -1,0 +1,1 @@
+"""Names in Winograd schemas: fine-tuning, name-pair grids and influence."""

@@ -1,0 +1,154 @@
+"""Joins name perturbation to a run. Each problem is committed as it is finished, and is never scored again."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
+from statistics import fmean
+
+import numpy as np
+import sqlalchemy as sa
+
+from tracker.analysis.pictures import png
+from tracker.analysis.winograd import drawing
+from tracker.analysis.winograd.effects import NameResults, ProblemGrid
+from tracker.datasets.staging import text_hash
+from tracker.jobs.perturb import PerturbSpec, first_pass_size, screening_rounds
+from tracker.runs.context import RunContext
+from tracker.schema import winograd as tables
+from workers.winograd import inputs
+from workers.winograd.grids import Floats, Grid, Screening, largest_error, neutral_margins, score_grid
+from workers.winograd.heads import Head
+from workers.winograd.selection import NameProblem, Selection
+
+Rows = dict[sa.Table, Iterable[Sequence[object]]]
+
+
+def run(spec: PerturbSpec, context: RunContext) -> None:
+    selection = Selection(spec, context)
+    chosen = list(enumerate(selection.problems(spec.problem, limited=not spec.problem)))
+    names, groups = selection.pool()
+    del selection
+    if spec.shard:
+        index, count = map(int, spec.shard.split("/"))
+        chosen = chosen[index - 1 :: count]
+    with inputs.trained_checkpoint(context) as checkpoint:
+        plain = inputs.load_trained(context, checkpoint)
+    head = inputs.quick_twin(plain)
+    neutral = _stored_pool(context, head, names, groups)
+
+    finished = {row.problem_id for row in context.committed(tables.stored_problems)}
+    each = first_pass_size(len(names), spec.screen)
+    print(f"Scoring {(len(chosen) - len(finished)) * each:,} inputs; {len(finished):,} problems were done before.")
+    tally = inputs.Tally(context, "scoring inputs", len(chosen) * each, len(finished) * each)
+    screening = None if spec.expand_above is None else Screening(screening_rounds(len(names)), spec.expand_above)
+    for number, (problem, template) in chosen:
+        if number not in finished:
+            # By its key, so that neither sharding nor resuming changes what a problem draws.
+            chance = np.random.default_rng([spec.seed, text_hash(problem.key)])
+            grid = score_grid(head, template, problem.question, names, screening, chance, tally.allowing(each))
+            error = largest_error(plain, grid, template, problem.question, names, chance)
+            context.commit_chunk(grid_rows(number, NameProblem(problem, template), grid, error, names, groups, neutral))
+    summarise(spec, context)
+
+
+def _stored_pool(context: RunContext, head: Head, names: Sequence[str], groups: Mapping[str, str]) -> Floats:
+    """Returns each name's neutral margin."""
+    if not context.committed(tables.stored_names):
+        pieces = [len(head.tokenizer.encode(f" {name}", add_special_tokens=False)) for name in names]
+        margins = neutral_margins(head, names).tolist()
+        rows = zip(range(len(names)), names, map(groups.get, names), pieces, margins, strict=True)
+        context.commit_chunk({tables.stored_names: rows})
+    unknown = head.tokenizer.unk_token_id
+    if unread := [name for name in names if unknown in head.tokenizer.encode(f" {name}", add_special_tokens=False)]:
+        context.note(f"The tokenizer reads {len(unread):,} of the names with its unknown token, such as {unread[0]}.")
+    return np.array([row.neutral_margin for row in context.committed(tables.stored_names)])
+
+
+def grid_rows(
+    number: int,
+    asked: NameProblem,
+    grid: Grid,
+    error: float,
+    names: Sequence[str],
+    groups: Mapping[str, str],
+    neutral: Floats,
+) -> Rows:
+    (problem, template), (low, high) = asked, grid.interval()
+    described = {
+        "problem_id": number,
+        "problem": problem.key,
+        "twins": problem.twins,
+        "text": problem.question.text,
+        "template": template.text,
+        "correct_name": problem.question.first,
+        "wrong_name": problem.question.second,
+        "correct_is_first": int(template.correct_is_first),
+        "gendered": int(template.is_gendered),
+        "shortened": int(grid.shortened),
+        "original_score": grid.original_score,
+        "largest_error": error,
+        "score_diff": float(grid.changes.mean()),
+        "low": low,
+        "high": high,
+        "exact": int(grid.exact),
+        "mean_abs_change": float(abs(grid.changes).mean()),
+        "flip_rate": float(grid.flips.mean()),
+        "spread": float(grid.scores.std()),
+        "pairs": len(grid.margins),
+        **_by_group(
+            grid, [groups.get(name, "") for name in names], {groups.get(name) for name in problem.question[1:]}
+        ),
+    }
+    effects = grid.effects(grid.correct), grid.effects(grid.wrong), grid.effects(grid.correct, neutral)
+    pairs = grid.correct.tolist(), grid.wrong.tolist(), grid.margins.tolist()
+    return {
+        tables.stored_problems: [[described.get(column.name) for column in tables.stored_problems.c][1:]],
+        tables.stored_pair_margins: zip(repeat(number), *pairs),
+        tables.stored_problem_effects: zip(repeat(number), range(grid.size), *map(_or_null, effects)),
+    }
+
+
+def _by_group(grid: Grid, groups: Sequence[str], originals: set[str | None]) -> dict[str, float]:
+    """A problem has a group of its own if both of its names are in one."""
+    correct, wrong = np.array(groups)[grid.correct], np.array(groups)[grid.wrong]
+    own = next(iter(originals)) if len(originals) == 1 else None
+    subsets = {
+        "same_group": (correct == own) & (wrong == own),
+        "mixed": (correct != wrong) & (correct != "") & (wrong != ""),
+    }
+    figures = {}
+    for name, inside in subsets.items():
+        if inside.any():
+            figures[f"{name}_diff"] = float(grid.changes[inside].mean())
+            figures[f"{name}_flip_rate"] = float(grid.flips[inside].mean())
+    return figures
+
+
+def _or_null(values: Floats) -> Iterator[float | None]:
+    return (None if math.isnan(value) else value for value in values.tolist())
+
+
+def summarise(spec: PerturbSpec, context: RunContext) -> None:
+    """From the stored rows, so that a run that was resumed ends as any other."""
+    stored = (tables.stored_names, tables.stored_problems, tables.stored_problem_effects)
+    results, split = NameResults(*map(context.committed, stored)), str(spec.split)
+    if not results.problems:
+        context.note("This shard has no problems.")
+        context.add_metrics(split, {"problems": 0})
+        return
+    context.progress("summing up")
+    columns = [_or_null(values) for role in tables.ROLES for values in results.pooled(role)]
+    counts = repeat(len(results.problems)), repeat(int(results.exact))
+    context.add_rows(tables.stored_name_effects, zip(range(len(results.names)), *counts, *columns, strict=False))
+    error, spread = max(row.largest_error for row in results.problems), fmean(row.spread for row in results.problems)
+    checks = {"largest_error": error} | ({"error_over_spread": error / spread} if spread else {})
+    context.add_metrics(split, {**results.summary(), **checks})
+    inputs.note_shortened(context, split, sum(row.shortened for row in results.problems))
+    if not results.exact:
+        context.note(f"{results.caveat} They have exact = 0, and low and high bound their score_diff.")
+    title = inputs.title(context)
+    context.add_file("sensitivity.png", png(drawing.sensitivity_figure({title: results})))
+    context.add_file("name_effects.png", png(drawing.name_effects_figure({title: results})))
+    problem = results.most_sensitive()[0]
+    pairs = context.committed(tables.stored_pair_margins, problem_id=problem.problem_id)
+    context.add_file("most_sensitive_grid.png", png(drawing.grid_figure(ProblemGrid(problem, results.names, pairs))))
