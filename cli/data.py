@@ -43,11 +43,19 @@ def add(
     sentences: Annotated[
         Path | None, typer.Option(help="SPR2, OntoGUM: the folder of the UD files or trees. By default, nearby.")
     ] = None,
+    premise_first: Annotated[
+        bool, typer.Option("--premise-first", help="Levy/Holt's layout: the premise is first, not the hypothesis.")
+    ] = False,
+    positive: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LABEL", help="A label that means entailment; all others then do not. Can be repeated."),
+    ] = None,
     form: FormatOption = Format.table,
 ) -> None:
     """Import your own files, whole or not at all. Changed files under an old name make a new version."""
     files = {"train": train or [], "dev": dev or [], "test": test or []}
-    _report(registry.add_datasets(connect(), name, task, files, ReadOptions(reader, upos, tag_column, sentences)), form)
+    options = ReadOptions(reader, upos, tag_column, sentences, premise_first, positive or ())
+    _report(registry.add_datasets(connect(), name, task, files, options), form)
 
 
 @data.command()
@@ -83,10 +91,25 @@ def list_datasets(form: FormatOption = Format.table) -> None:
 
 
 @data.command()
-def show(name: Annotated[str, typer.Argument(help="NAME or NAME@VERSION.")], form: FormatOption = Format.table) -> None:
+def show(
+    name: Annotated[str, typer.Argument(help="NAME or NAME@VERSION.")],
+    input_format: Annotated[
+        str | None, typer.Option(metavar="FORMAT", help="Entailment: show only examples, as a model reads them.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(help="With --input-format: also this model's tokens and segments.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, help="How many examples to show.")] = 3,
+    form: FormatOption = Format.table,
+) -> None:
     """Show a data set's sizes, labels, origin and a few examples."""
     db = connect()
     found = catalogue.find_datasets(db, name)
+    if input_format or model:
+        from cli.input_preview import show_inputs
+
+        show_inputs(db, found[0], input_format or "pattern", model, limit, form)
+        return
     shown: list[dict[str, Any]] = [
         _record(dataset)
         | {name: dataset.details.get(name) for name in ("source", "files", "notes")}
@@ -102,10 +125,11 @@ def show(name: Annotated[str, typer.Argument(help="NAME or NAME@VERSION.")], for
         rows += [("file", "{file} ({split}, read as {reader})".format(**file)) for file in record["files"]]
         rows += [("note", note) for note in record["notes"]]
         rows += [(f"label {label}", count) for label, count in record["label_counts"].items()][:_LABELS_SHOWN]
-        for example in registry.load_examples(db, dataset, next(iter(dataset.details["splits"])), limit=3):
+        for example in registry.load_examples(db, dataset, next(iter(dataset.details["splits"])), limit):
             rows.append((f"example {example.key}", example.text))
             if example.parts:
-                rows.append(("", f"  {' / '.join(example.parts[:2])}: {example.label or 'no answer'}"))
+                beside_text = example.parts[2:] if dataset.task == "entailment" else example.parts[:2]
+                rows.append(("", f"  {' / '.join(filter(None, beside_text))}: {example.label or 'no answer'}"))
             for spans, labels in example.targets[:3]:
                 rows.append(("", f"  {' '.join(f'[{example.text[a:b]}]' for a, b in spans)}: {', '.join(labels)}"))
     print_rows(("field", "value"), [(field, str(value)) for field, value in rows], form)

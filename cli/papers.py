@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -14,6 +14,10 @@ app = command_group()
 
 Runs = Annotated[list[int] | None, typer.Argument(metavar="RUN", help="By default, every succeeded run.")]
 Experiment = Annotated[str | None, typer.Option(help="Only the runs of this experiment.")]
+Select = Annotated[
+    Literal["f1", "average_precision"] | None,
+    typer.Option(help="Entailment: the dev metric that chooses a setting. By default, as submitted, or f1."),
+]
 
 
 class TableFormat(StrEnum):
@@ -33,12 +37,17 @@ def table(
     name: Annotated[str, typer.Argument(help="One of those listed below.")],
     run_ids: Runs = None,
     experiment: Experiment = None,
+    select: Select = None,
+    against: Annotated[
+        list[int] | None,
+        typer.Option(metavar="RUN", help="Entailment: test each row against this run. By default, the best on dev."),
+    ] = None,
     form: Annotated[
         TableFormat, typer.Option("--format", case_sensitive=False, help="csv and json give fractions, unrounded.")
     ] = TableFormat.table,
 ) -> None:
     """Print a table across runs."""
-    grid = make_table(connect(), name, experiment, run_ids or ())
+    grid = make_table(connect(), name, experiment, run_ids or (), select=select, against=against)
     say(grid.caption)
     if form is TableFormat.json:
         print_json(grid.records())
@@ -55,7 +64,8 @@ def figure(
     out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg file.")],
     run_ids: Runs = None,
     experiment: Experiment = None,
+    select: Select = None,
 ) -> None:
     """Draw a figure across runs."""
-    save_figure(make_figure(connect(), name, experiment, run_ids or ()), out)
+    save_figure(make_figure(connect(), name, experiment, run_ids or (), select=select), out)
     say(f"Wrote {out}")

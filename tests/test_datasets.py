@@ -121,7 +121,7 @@ def test_every_catalogue_entry_pulls_from_the_mirror(tmp_path, shared):
     for name in ("gum/constituents", "gum/coref"):
         assert [pulled[name].size(split) for split in SPLITS] == [3707, 438, 491]
     assert pulled["semeval2010-task8"].details["licence"] == "CC BY 3.0"
-    assert rows(db, "select count(*) from stored_files") == [(1,)]
+    assert rows(db, "select count(*) from stored_files") == [(3,)]
 
 
 def test_pull_takes_a_file_out_of_its_archive(tmp_path, shared, monkeypatch):

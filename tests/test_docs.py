@@ -14,7 +14,11 @@ from tracker.runs.study import read_study
 
 @pytest.mark.parametrize(
     ("kind", "page"),
-    [("edge-probe", "edge-probing.md"), *((kind, "winograd.md") for kind in ("winograd", "perturb", "influence"))],
+    [
+        ("edge-probe", "edge-probing.md"),
+        *((kind, "winograd.md") for kind in ("winograd", "perturb", "influence")),
+        *((kind, "entailment.md") for kind in ("entailment", "entailment-mine")),
+    ],
 )
 def test_options_are_documented_as_the_spec_describes_them(kind, page):
     text = (DOCS / page).read_text("utf-8").replace("\\|", "|")
@@ -37,6 +41,8 @@ def test_examples_read(tmp_path):
         ("cat", "the dog", "agent|animate"),
     ]
     assert [key for key, *_ in read(saved(tmp_path, code_blocks("data.md", "csv")[1]), "winograd")] == ["p-1", "p-2"]
+    as_json, as_table = code_blocks("data.md", "json")[0], code_blocks("data.md", "csv")[2]
+    assert read(saved(tmp_path, as_json), "entailment") == read(saved(tmp_path, as_table), "entailment") != []
 
 
 def test_links_lead_somewhere():

@@ -1,4 +1,5 @@
 from collections import Counter, namedtuple
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -73,7 +74,7 @@ def test_intervals_cover_the_exact_value(head):
 def test_a_wrong_score_fails_the_run(head):
     grid, template = grid_of(head, QUESTION, NAMES)[0], template_of(*QUESTION)
     assert largest_error(head, grid, template, QUESTION, NAMES, np.random.default_rng(0)) < 1e-5
-    grid.margins[:] += 0.2
+    grid = replace(grid, margins=grid.margins + 0.2)
     with pytest.raises(TrackerError, match="differs by"):
         largest_error(head, grid, template, QUESTION, NAMES, np.random.default_rng(0))
 

@@ -34,6 +34,7 @@ CONTRACT = {
     "name_effects": "run_id, name, as_correct, as_wrong, as_first, as_second",
     "influence_rankings": "run_id, query, problem, correct_name, wrong_name, rank, train_example, train_text, "
     "train_answer, influence",
+    "mined_pairs": "run_id, example, premise, hypothesis, score",
     "artifacts": "run_id, name, bytes",
 }
 

@@ -2,7 +2,7 @@
 
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -87,6 +87,13 @@ def bulk_insert(connection: sa.Connection, table: sa.Table, rows: Iterable[Seque
         raise DBAPIError.instance(None, None, error, driver_error, dialect=connection.dialect) from error
     finally:
         cursor.close()
+
+
+def refresh_statistics(db: Database, tables: Collection[sa.Table]) -> None:
+    """PostgreSQL plans joins badly until it has counted new rows, and by itself it overlooks small tables."""
+    if tables and not db.is_sqlite:
+        with db.write() as connection:
+            connection.exec_driver_sql(f"ANALYZE (SKIP_LOCKED) {', '.join(sorted(table.name for table in tables))}")
 
 
 def _may_pass(error: DBAPIError) -> bool:

@@ -7,8 +7,8 @@ from tracker.datasets.records import CORRECT_SLOT, WRONG_SLOT
 from tracker.errors import excerpt
 
 # Of the scripts that put spaces between words. In the others a name has no edge to look for.
-_WORD_CHARACTER = r"(?:(?=[^\W_])[\0-\u052f\u1e00-\u1fff]|[\u0300-\u036f])"
-_LETTER = re.compile(_WORD_CHARACTER)
+WORD_CHARACTER = r"(?:(?=[^\W_])[\0-\u052f\u1e00-\u1fff]|[\u0300-\u036f])"
+_LETTER = re.compile(WORD_CHARACTER)
 _GENDERED = re.compile(
     r"\b(he|him|his|himself|she|her|hers|herself|m[ae]n|wom[ae]n|lady|ladies|gentlem[ae]n|wife|wives|mrs?|ms|sir|madam"
     r"|(boy|girl|guy|male|female|husband|(grand)?(father|mother|son|daughter)|dad|mom|mum|brother|sister|uncle|aunt"

@@ -29,6 +29,14 @@ _WEIGHT_SUFFIXES = (".safetensors", ".bin")
 _READ_SUFFIXES = (*_WEIGHT_SUFFIXES, ".json", ".txt", ".model", ".codes", ".spm")
 _REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _HUB_SECONDS = 5
+_HEADS_BY_ENDING = {
+    "ForMultipleChoice": "cls",
+    "ForMaskedLM": "blank",
+    "ForPreTraining": "blank",
+    "WithLMHeadModel": "blank",
+    "ForCausalLM": "causal",
+    "LMHeadModel": "causal",
+}
 
 log = logging.getLogger(__name__)
 
@@ -92,6 +100,14 @@ def resolve_model(name: str, cache_folder: Path) -> tuple[Model, dict[str, Any]]
     elif weights.is_folder and not _has_tokenizer(folder):
         raise UserError(f"{folder} holds no tokenizer. Add one with tokenizer.save_pretrained(folder).")
     return Model(name, weights, tokenizer, architecture), config
+
+
+def own_head(config: dict[str, Any]) -> str | None:
+    """The head that a checkpoint holds. One that does not say is tried as a masked model."""
+    if config.get("is_encoder_decoder"):
+        return None
+    classes = config.get("architectures") or ["ForMaskedLM"]
+    return next((head for name in classes for ending, head in _HEADS_BY_ENDING.items() if name.endswith(ending)), None)
 
 
 def is_person(label: str) -> bool:

@@ -21,9 +21,12 @@ class Exhibit(NamedTuple):
     read: str
     make: str
     about: str
+    # The options of the command that `read` takes.
+    options: tuple[str, ...] = ()
 
 
 _PROBES = "probing.results:Probes"
+_CONTENDERS = "entailment.results:Contenders"
 _GRIDS = "winograd.studies:name_studies"
 _RANKINGS = "winograd.rankings:top_names"
 
@@ -38,6 +41,12 @@ TABLES = {
         _PROBES, "probing.tables:selectivity", "Of --control runs: the real F1 less the control task's."
     ),
     "confusion": Exhibit(_PROBES, "probing.tables:confusion", "Of one probe: gold labels by predictions."),
+    "entailment": Exhibit(
+        _CONTENDERS,
+        "entailment.table:entailment",
+        "Input formats by recall, precision and F, with McNemar marks.",
+        ("select", "against"),
+    ),
     "winograd": Exhibit(
         "winograd.accuracy:accuracies", "winograd.accuracy:table", "Accuracy, overall and on name problems."
     ),
@@ -63,19 +72,26 @@ FIGURES = {
     "layer-weights": Exhibit(_PROBES, "probing.figures:layer_weights", "Mixing weights, by task and model."),
     "layers": Exhibit(_PROBES, "probing.figures:layers", "F1 at each layer."),
     "confusion": Exhibit(_PROBES, "probing.figures:confusion", "One probe's confusion matrix."),
+    "precision-recall": Exhibit(
+        _CONTENDERS, "entailment.drawing:precision_recall", "Entailment runs' curves.", ("select",)
+    ),
     "sensitivity": Exhibit(_GRIDS, "winograd.drawing:sensitivity_figure", "Histograms of perturb runs' score_diff."),
     "name-effects": Exhibit(_GRIDS, "winograd.drawing:name_effects_figure", "Names ranked by effect, with intervals."),
     "influence": Exhibit(_RANKINGS, "winograd.drawing:influence_figure", "Correct names among queries' top examples."),
 }
 
 
-def make_table(db: Database, name: str, experiment: str | None = None, run_ids: Sequence[int] = ()) -> Table:
-    table: Table = _made(TABLES, "table", db, name, experiment, run_ids)
+def make_table(
+    db: Database, name: str, experiment: str | None = None, run_ids: Sequence[int] = (), **options: Any
+) -> Table:
+    table: Table = _made(TABLES, "table", db, name, experiment, run_ids, options)
     return table
 
 
-def make_figure(db: Database, name: str, experiment: str | None = None, run_ids: Sequence[int] = ()) -> "Figure":
-    figure: Figure = _made(FIGURES, "figure", db, name, experiment, run_ids)
+def make_figure(
+    db: Database, name: str, experiment: str | None = None, run_ids: Sequence[int] = (), **options: Any
+) -> "Figure":
+    figure: Figure = _made(FIGURES, "figure", db, name, experiment, run_ids, options)
     return figure
 
 
@@ -92,9 +108,18 @@ def save_figure(figure: "Figure", out: Path) -> None:
 
 
 def _made(
-    known: Mapping[str, Exhibit], what: str, db: Database, name: str, experiment: str | None, run_ids: Sequence[int]
+    known: Mapping[str, Exhibit],
+    what: str,
+    db: Database,
+    name: str,
+    experiment: str | None,
+    run_ids: Sequence[int],
+    options: Mapping[str, Any],
 ) -> Any:
     if name.lower() not in known:
         raise UserError(f"Unknown {what} '{name}'. {suggest(name, known)}")
-    read, make = (pkgutil.resolve_name(f"{__package__}.{each}") for each in known[name.lower()][:2])
-    return make(read(db, experiment, run_ids))
+    exhibit, given = known[name.lower()], {option: value for option, value in options.items() if value}
+    for option in given.keys() - exhibit.options:
+        raise UserError(f"The {what} {name} takes no --{option}. Leave it out.")
+    read, make = (pkgutil.resolve_name(f"{__package__}.{each}") for each in (exhibit.read, exhibit.make))
+    return make(read(db, experiment, run_ids, **given))

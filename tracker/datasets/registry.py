@@ -1,13 +1,11 @@
 """Registering data sets, versioned by their contents, and finding them again."""
 
 import re
-from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, fields
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any
 
 import sqlalchemy as sa
@@ -16,7 +14,7 @@ from tracker.database import Database, bulk_insert
 from tracker.datasets.formats.reading import ReadOptions
 from tracker.datasets.records import Example, Target, split_labels
 from tracker.datasets.sources import find_sources
-from tracker.datasets.staging import Staging, text_hash
+from tracker.datasets.staging import Staging, scratch_database, text_hash
 from tracker.datasets.tasks import TASKS, task_named
 from tracker.errors import UserError, excerpt
 from tracker.schema.columns import Now, metadata
@@ -63,10 +61,12 @@ def add_datasets(
     with ExitStack() as scratch_files:
         try:
             options = options or ReadOptions()
+            if (options.positive or options.premise_first) and list(chosen) != ["entailment"]:
+                raise UserError("--positive and --premise-first are for --task entailment.")
             sources, notes = find_sources(files, list(chosen), options.reader)
             staged = {}
             for task in chosen.values():
-                scratch = scratch_files.enter_context(TemporaryFile(dir=db.settings.home))
+                scratch = scratch_files.enter_context(scratch_database(db.settings.home))
                 staged[task.name] = Staging(task, scratch, sources[task.name], options, notes)
         except UserError as error:
             raise UserError(f"{error} Nothing was imported.") from error
@@ -142,20 +142,10 @@ def load_examples(
     db: Database, dataset: Dataset, split: str, limit: int | None = None, keys: Sequence[str] | None = None
 ) -> Iterator[Example]:
     """A split in file order. With `limit`, a sample that no seed changes and that a higher limit includes."""
-    chosen = sa.select(stored_examples.c.id).where(
-        stored_examples.c.dataset_id == dataset.id, stored_examples.c.split == split
-    )
-    if keys is not None:
-        chosen = chosen.where(stored_examples.c.example.in_(keys))
-    if limit:
-        chosen = chosen.order_by(stored_examples.c.draw, stored_examples.c.id).limit(limit)
-    with db.read() as connection:
-        ids = array("q", sorted(connection.scalars(chosen)))
     parts = TASKS[dataset.task].parts
-    for start in range(0, len(ids), _EXAMPLES_AT_ONCE):
-        some = ids[start : start + _EXAMPLES_AT_ONCE].tolist()
-        examples = sa.select(*stored_examples.c["id", "example", "text", "label"]).order_by(stored_examples.c.id)
-        examples = examples.where(stored_examples.c.id.in_(some))
+    for chosen in _stretches(db, dataset, split, limit, keys):
+        examples = sa.select(*stored_examples.c["id", "example", "text", "label"]).where(chosen)
+        examples = examples.order_by(stored_examples.c.id)
         if parts:
             example_id, *columns = metadata.tables[parts].c
             joined = examples.add_columns(*columns).where(example_id == stored_examples.c.id)
@@ -163,8 +153,28 @@ def load_examples(
                 Example(id_, key, text, (), label, tuple(rest)) for id_, key, text, label, *rest in db.rows(joined)
             )
         else:
-            targets = _targets_of(db, some)
-            yield from (Example(id_, key, text, tuple(targets[id_])) for id_, key, text, _ in db.rows(examples))
+            rows = db.rows(examples)
+            targets = _targets_of(db, [row.id for row in rows])
+            yield from (Example(id_, key, text, tuple(targets[id_])) for id_, key, text, _ in rows)
+
+
+def _stretches(
+    db: Database, dataset: Dataset, split: str, limit: int | None, keys: Sequence[str] | None
+) -> Iterator[sa.ColumnElement[bool]]:
+    """Conditions that each pick a few thousand of the examples, in order."""
+    columns = stored_examples.c
+    chosen = sa.select(columns.id).where(columns.dataset_id == dataset.id, columns.split == split)
+    if keys is None and not (limit and limit < dataset.size(split)):
+        # A data set's ids are one unbroken range, so no list of them has to be held.
+        first, last = db.rows(chosen.with_only_columns(sa.func.min(columns.id), sa.func.max(columns.id)))[0]
+        for start in range(first, last + 1, _EXAMPLES_AT_ONCE) if first else ():
+            yield columns.id.between(start, min(last, start + _EXAMPLES_AT_ONCE - 1)) & (columns.split == split)
+        return
+    if keys is not None:
+        chosen = chosen.where(columns.example.in_(keys))
+    ids = sorted(row.id for row in db.rows(chosen.order_by(columns.draw, columns.id).limit(limit)))
+    for start in range(0, len(ids), _EXAMPLES_AT_ONCE):
+        yield columns.id.in_(ids[start : start + _EXAMPLES_AT_ONCE])
 
 
 def _targets_of(db: Database, example_ids: Sequence[int]) -> dict[int, list[Target]]:

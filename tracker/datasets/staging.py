@@ -3,25 +3,31 @@
 import hashlib
 import json
 import marshal
+import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, pairwise
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 from tracker.datasets.formats import READERS
 from tracker.datasets.formats.reading import Reading, ReadOptions
 from tracker.datasets.records import LABEL_SEPARATOR, SPLITS, Record, Span, join_labels
 from tracker.datasets.sources import Source
 from tracker.datasets.tasks import Task
-from tracker.errors import FileError, UserError, excerpt
+from tracker.errors import FileError, TrackerError, UserError, excerpt
 
 DEV_SHARE = 0.15
 MAX_LABELS = 10_000
 MAX_NAME_CHARACTERS = 200
 
-StagedTargets = list[tuple[tuple[Span, ...], str]]
+_SCRATCH = """
+    PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -32000;
+    CREATE TABLE staged (split, key, family, text_hash, packed, UNIQUE (split, key));
+"""
 
 
 class Staged(NamedTuple):
@@ -29,7 +35,7 @@ class Staged(NamedTuple):
     key: str
     text: str
     # Each target's spans, and its labels joined.
-    targets: StagedTargets
+    targets: list[tuple[tuple[Span, ...], str]]
     label: str
     parts: tuple[str, ...]
 
@@ -39,35 +45,49 @@ def text_hash(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1
 
 
+@contextmanager
+def scratch_database(folder: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        with TemporaryDirectory(".staging", ".", folder) as own, closing(sqlite3.connect(Path(own, "db"))) as scratch:
+            scratch.executescript(_SCRATCH)
+            yield scratch
+    except sqlite3.OperationalError as error:
+        raise TrackerError(f"Cannot hold the examples in {folder}: {error}. Nothing was imported.") from error
+
+
 class Staging:
-    """Holds checked examples in a scratch file, so that a corpus need not fit in memory."""
+    """Holds checked examples in a scratch database, so that memory does not grow with a corpus."""
 
     def __init__(
-        self, task: Task, scratch: IO[bytes], sources: Sequence[Source], options: ReadOptions, notes: Sequence[str]
+        self,
+        task: Task,
+        scratch: sqlite3.Connection,
+        sources: Sequence[Source],
+        options: ReadOptions,
+        notes: Sequence[str],
     ) -> None:
         self._task, self._scratch = task, scratch
         self._spans = task.spans
         self._labels: set[str] = set()
-        self._train_families: Counter[int] = Counter()
-        self._moved_to_dev: set[int] = set()
-        self._count = 0
+        self._sizes: Counter[str] = Counter()
+        # For each id that is used again in a split, its latest number.
+        self._repeats: dict[tuple[str, str], int] = {}
         self._sources: list[dict[str, str]] = []
         self._notes = list(notes)
-        self._key_uses: dict[str, Counter[str]] = defaultdict(Counter)
         self._single_words = True
+        self._train_is_labelled: bool | None = None if task.takes_unlabelled_train else True
         self._stage(sources, options)
         if not (self._labels or task.parts):
             raise UserError("No example in these files has a labelled target.")
-        if "train" in self._key_uses and "dev" not in self._key_uses:
+        if options.positive and "1" not in self._labels:
+            raise UserError(f"No example has the label {' or '.join(map(excerpt, options.positive))} of --positive.")
+        if self._sizes["train"] and self._train_is_labelled and not self._sizes["dev"]:
             self._choose_dev()
         self.sha256, self.details = self._describe()
 
     def __iter__(self) -> Iterator[Staged]:
-        self._scratch.seek(0)
-        for _ in range(self._count):
-            size = int.from_bytes(self._scratch.read(4))
-            split, family, *rest = marshal.loads(self._scratch.read(size))
-            yield Staged("dev" if split == "train" and family in self._moved_to_dev else split, *rest)
+        for split, key, packed in self._scratch.execute("SELECT split, key, packed FROM staged ORDER BY rowid"):
+            yield Staged(split, key, *marshal.loads(packed))
 
     def _stage(self, sources: Sequence[Source], options: ReadOptions) -> None:
         reading = Reading(self._task.name, options)
@@ -83,45 +103,50 @@ class Staging:
             # Rows that name their split go there, if the file was given for it or, as train, stands in for it.
             served = {split for split in SPLITS if (split, resolved) in given}
             served |= without_files if option == "train" else set()
-            before = self._count
+            before = self._sizes.total()
             for record in READERS[reader].read(path, replace(reading, answers=answers)):
                 self._check(path, record)
                 if record.split:
                     with_own_splits.add(resolved)
                 if (split := record.split or option) in served:
-                    if split == "train" and self._task.parts and not record.label:
-                        raise FileError(path, record.line, "there is no answer, which a train example needs.")
+                    if split == "train" and self._task.parts:
+                        self._check_train_label(path, record)
                     self._add(split, record, reading)
                 else:
                     reading.remarks[
                         f"examples belong to {split}, which their file was not given for, and are left out"
                     ] += 1
-            if self._count == before:
+            if self._sizes.total() == before:
                 raise FileError(path, None, f"the {reader} reader found no {option} examples in it.")
         self._notes += [f"{count:,} {remark}." for remark, count in reading.remarks.items() if count]
 
     def _add(self, split: str, record: Record, reading: Reading) -> None:
-        uses = self._key_uses[split]
-        key = own_key = record.key or str(len(uses) + 1)
-        if key in uses:
-            reading.remarks[f"ids are used again in {split}; the repeats end in #2, #3 and so on"] += 1
-        while key in uses:
-            uses[own_key] += 1
-            key = f"{own_key}#{uses[own_key]}"
-        uses[key] = 1
-        family = text_hash(record.family or record.text)
+        self._sizes[split] += 1
         targets = [(target.spans, join_labels(target.labels)) for target in record.targets]
         # A sentence with targets has a label of its own only when it has just one.
         label = targets[0][1] if len(targets) == 1 else record.label
-        packed = marshal.dumps((split, family, key, record.text, targets, label, record.parts))
-        self._scratch.write(len(packed).to_bytes(4) + packed)
-        if split == "train":
-            self._train_families[family] += 1
-        self._count += 1
+        own_hash = text_hash(record.text)
+        family = text_hash(record.family) if record.family and split == "train" else own_hash
+        rest = family, own_hash, marshal.dumps((record.text, targets, label, record.parts))
+        key = own_key = record.key or str(self._sizes[split])
+        while not self._scratch.execute(
+            "INSERT OR IGNORE INTO staged VALUES (?, ?, ?, ?, ?)", (split, key, *rest)
+        ).rowcount:
+            reading.remarks[f"ids are used again in {split}; the repeats end in #2, #3 and so on"] += key == own_key
+            self._repeats[split, own_key] = self._repeats.get((split, own_key), 1) + 1
+            key = f"{own_key}#{self._repeats[split, own_key]}"
         self._single_words = self._single_words and all(
             len(spans) == len(labels) == 1 and (self._task.name == "pos" or " " not in record.text[slice(*spans[0])])
             for spans, labels in record.targets
         )
+
+    def _check_train_label(self, path: Path, record: Record) -> None:
+        if self._train_is_labelled is None:
+            self._train_is_labelled = bool(record.label)
+        if self._train_is_labelled and not record.label:
+            raise FileError(path, record.line, "there is no answer, which a train example needs.")
+        if record.label and not self._train_is_labelled:
+            raise FileError(path, record.line, "this has a label, but the first train example has none. Give it one.")
 
     def _check(self, path: Path, record: Record) -> None:
         def refuse(cause: str) -> FileError:
@@ -150,33 +175,37 @@ class Staging:
                 raise refuse(f"there are more than {MAX_LABELS:,} different labels.")
 
     def _choose_dev(self) -> None:
-        """Move whole families, in the order of their hashes."""
-        train = self._train_families
-        wanted, moved = max(1, round(DEV_SHARE * train.total())), 0
-        for family in sorted(train)[:-1]:
-            if moved + train[family] <= wanted:
-                self._moved_to_dev.add(family)
-                moved += train[family]
+        """Move whole families, in the order of their hashes. The last one stays, so that train is never empty."""
+        wanted, moved = max(1, round(DEV_SHARE * self._sizes["train"])), 0
+        self._scratch.execute("CREATE TABLE moved (family INTEGER PRIMARY KEY)")
+        families = "SELECT family, count(*) FROM staged WHERE split = 'train' GROUP BY 1 ORDER BY 1"
+        for (family, size), _ in pairwise(self._scratch.execute(families)):
+            if moved + size <= wanted:
+                self._scratch.execute("INSERT INTO moved VALUES (?)", (family,))
+                moved += size
+        self._scratch.execute("UPDATE staged SET split = 'dev' WHERE split = 'train' AND family IN moved")
         if moved:
             self._notes.append(f"There is no dev split, so {moved:,} train examples ({DEV_SHARE:.0%}) became dev.")
 
     def _describe(self) -> tuple[str, dict[str, Any]]:
         digests = {split: hashlib.sha256() for split in SPLITS}
-        texts: dict[str, set[int]] = defaultdict(set)
         counts: dict[str, Counter[str]] = defaultdict(Counter)
+        empty_parts: Counter[int] = Counter()
         for split, key, text, targets, label, parts in self:
             digests[split].update(json.dumps([key, text, label, parts] if parts else [key, text, targets]).encode())
-            texts[split].add(text_hash(text))
             counts[split]["examples"] += 1
             counts[split]["targets"] += len(targets) or bool(label)
+            for place, part in enumerate(parts):
+                empty_parts[place] += not part
         whole = " ".join([self._task.name, *(digests[split].hexdigest() for split in SPLITS)])
         sizes = {split: dict(counts[split]) for split in SPLITS if split in counts}
-        for first, second in combinations(sizes, 2):
-            if shared := len(texts[first] & texts[second]):
-                self._notes.append(f"{shared:,} texts are in both {first} and {second}.")
+        texts = "SELECT text_hash FROM staged WHERE split = ?"
+        for both in combinations(sizes, 2):
+            if shared := self._scratch.execute(f"SELECT count(*) FROM ({texts} INTERSECT {texts})", both).fetchone()[0]:
+                self._notes.append(f"{shared:,} texts are in both {' and '.join(both)}.")
         for split, size in sizes.items():
             if self._task.parts and (unlabelled := size["examples"] - size["targets"]):
                 self._notes.append(f"{unlabelled:,} {split} examples have no answer, so they count in no metric.")
         shape = {"splits": sizes, "labels": len(self._labels), "spans": self._spans, "single_words": self._single_words}
-        details = {**shape, "files": self._sources, "notes": self._notes}
+        details = {**shape, "empty_parts": list(empty_parts.values()), "files": self._sources, "notes": self._notes}
         return hashlib.sha256(whole.encode()).hexdigest(), details

@@ -15,6 +15,8 @@ class Task:
     counts_in_f1: Callable[[str], bool] = lambda label: True
     # For a task without spans: the table that holds the rest of each example.
     parts: str | None = None
+    # A pool to mine may be given as train.
+    takes_unlabelled_train: bool = False
 
 
 PROBING_TASKS = {
@@ -31,7 +33,11 @@ PROBING_TASKS = {
         Task("spans", None),
     )
 }
-TASKS = {**PROBING_TASKS, "winograd": Task("winograd", 0, parts="stored_options")}
+TASKS = {
+    **PROBING_TASKS,
+    "winograd": Task("winograd", 0, parts="stored_options"),
+    "entailment": Task("entailment", 0, parts="stored_patterns", takes_unlabelled_train=True),
+}
 
 
 def task_named(name: str) -> Task:

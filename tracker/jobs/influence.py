@@ -16,7 +16,7 @@ MAX_QUERIES = 10_000
 PAPERS_QUERIES = 13
 # LiSSA's are those of Han et al. (2020).
 DEFAULTS: dict[str, dict[str, float]] = {
-    "ekfac": {"damping": 1.0, "fit_examples": 2048},
+    "ekfac": {"damping": 1.0, "fit_examples": 1024},
     "lissa": {"damping": 3e-3, "scale": 1e4, "depth": 2500, "top_layers": 4},
 }
 
@@ -88,6 +88,9 @@ class InfluenceSpec(NameStudySpec):
         settled |= {"pair": pairs or None, "queries": None if pairs else self.queries or PAPERS_QUERIES}
         if (count := len(settled["problem"] or [None]) * (len(pairs) or settled["queries"])) > MAX_QUERIES:
             raise UserError(f"That is {count:,} queries, and a run takes at most {MAX_QUERIES:,}.")
+        trained_on = parent.dataset if parent and parent.dataset else dataset
+        examples = min(trained_on.size("train"), self.limit or trained_on.size("train"))
+        submission.say(f"To rank: up to {examples:,} train examples for each of {count:,} queries.")
         defaults = DEFAULTS[self.method]
         for name in ("fit_examples", "depth", "scale"):
             if name not in defaults and getattr(self, name) is not None:

@@ -1,12 +1,12 @@
 """The parameters of name perturbation."""
 
-import re
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from tracker.datasets.registry import Dataset
 from tracker.jobs.name_study import NameStudySpec
+from tracker.jobs.shards import Shard
 from tracker.jobs.spec import Parent, Submission
 
 SENSITIVE = 0.1
@@ -24,14 +24,6 @@ def first_pass_size(names: int, screen: bool) -> int:
     """The pairs that a problem takes at first, its original pair among them."""
     rounds = screening_rounds(names)
     return names * rounds + 1 if screen and rounds < names - 2 else names * (names - 1)
-
-
-def _checked_shard(written: str) -> str:
-    found = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", written)
-    if not found or not int(found[1]) <= int(found[2]) > 0:
-        raise ValueError("it must be I/N, such as 2/8, with I at most N")
-    # Counting from 0 and counting from 1 both cover every problem.
-    return f"{int(found[1]) or int(found[2])}/{int(found[2])}"
 
 
 class PerturbSpec(NameStudySpec):
@@ -52,7 +44,7 @@ class PerturbSpec(NameStudySpec):
     expand_above: float | None = Field(
         None, ge=0, le=1, description=f"With --screen, the |score_diff| that is sensitive. By default {SENSITIVE}."
     )
-    shard: Annotated[str, AfterValidator(_checked_shard)] | None = Field(
+    shard: Shard | None = Field(
         None, description="I/N takes every Nth problem, from the Ith. Tables and figures pool the shards."
     )
 
@@ -67,7 +59,6 @@ class PerturbSpec(NameStudySpec):
             (SENSITIVE if self.expand_above is None else self.expand_above) if self.screen else None
         )
         settled["limit"] = None if self.problem else self.limit
-        settled["shard"] = None if self.shard == "1/1" else self.shard
         spec = self.model_copy(update=settled)
         submission.say(spec._workload(dataset, self.pool(submission)[1].names))
         return spec

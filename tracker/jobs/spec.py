@@ -77,6 +77,10 @@ class JobSpec(BaseModel):
     paths: ClassVar[tuple[str, ...]] = ("model",)
     # The fields whose repeated values collect into one run, where others make a sweep.
     lists: ClassVar[tuple[str, ...]] = ()
+    # The values of --model that name no checkpoint, such as a baseline of the job's own.
+    own_models: ClassVar[tuple[str, ...]] = ()
+    # The fields that change no result, and so stay out of the run's identity.
+    remarks: ClassVar[tuple[str, ...]] = ()
 
     model: str | None = Field(None, description="A preset, a hub id or a folder.")
     dataset: str | None = Field(
@@ -85,6 +89,10 @@ class JobSpec(BaseModel):
     seed: int = Field(0, ge=0, lt=2**63, description="Seeds the initial weights, dropout and the order of batches.")
     limit: int | None = Field(None, gt=0, lt=2**63, description="Use a fixed sample of at most N examples a split.")
     from_run: int | None = Field(None, gt=0, lt=2**31, description="Build on this run, waiting for it if need be.")
+
+    def expanded(self) -> list[Self]:
+        """The sweep that an option such as --tune stands for."""
+        return [self]
 
     def settle(self, submission: Submission, dataset: Dataset | None, parent: Parent | None) -> Self:
         """Check what types cannot, fill in defaults that depend on the data or model, and drop what does not apply."""

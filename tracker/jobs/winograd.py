@@ -8,7 +8,7 @@ from tracker import model_folders
 from tracker.datasets.registry import Dataset
 from tracker.errors import UserError
 from tracker.jobs.spec import JobSpec, Parent, Submission, option_name
-from tracker.models import PRESETS, Checkpoint, is_person
+from tracker.models import PRESETS, Checkpoint, is_person, own_head
 
 NAME_FINDER = "dslim/bert-base-NER"
 NER_HELP = f"The model that tells which options are personal names. By default {NAME_FINDER}."
@@ -16,14 +16,6 @@ NER_HELP = f"The model that tells which options are personal names. By default {
 CONFIG_KEY = "winograd"
 SIGNIFICANCE = 0.05
 _TRAINING = ("lr", "batch_size", "precision")
-_HEADS_BY_ENDING = {
-    "ForMultipleChoice": "cls",
-    "ForMaskedLM": "blank",
-    "ForPreTraining": "blank",
-    "WithLMHeadModel": "blank",
-    "ForCausalLM": "causal",
-    "LMHeadModel": "causal",
-}
 
 
 class WinogradSpec(JobSpec):
@@ -105,14 +97,6 @@ class WinogradSpec(JobSpec):
                 return None
 
         return submission.once("name finder", unless_out_of_reach)
-
-
-def own_head(config: dict[str, Any]) -> str | None:
-    """The head that a checkpoint holds. One that does not say is tried as a masked model."""
-    if config.get("is_encoder_decoder"):
-        return None
-    classes = config.get("architectures") or ["ForMaskedLM"]
-    return next((head for name in classes for ending, head in _HEADS_BY_ENDING.items() if name.endswith(ending)), None)
 
 
 def checked_own_head(submission: Submission, name: str) -> str:

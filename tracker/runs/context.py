@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from tracker import model_folders
-from tracker.database import Database, bulk_insert
+from tracker.database import Database, bulk_insert, refresh_statistics
 from tracker.datasets import registry
 from tracker.datasets.records import Example, join_labels
 from tracker.datasets.registry import Dataset
@@ -26,7 +26,7 @@ from tracker.runs import lifecycle
 from tracker.runs.artifact_store import ArtifactStore
 from tracker.runs.artifacts import export_artifact, pack
 from tracker.runs.lifecycle import Attempt, AttemptLost
-from tracker.runs.queries import rows_of
+from tracker.runs.queries import rows_of, scores_of
 from tracker.schema import results
 from tracker.schema.columns import Now
 from tracker.schema.runs import checkpoints, run_notes, run_provenance, runs
@@ -85,6 +85,7 @@ class RunContext:
         # Those added so far, by split and name.
         self.metrics: dict[tuple[str, str], float] = {}
         self._notes: list[str] = []
+        self._chunked: set[sa.Table] = set()
         self._phase, self._next_progress = "", 0.0
         self._next_checkpoint = time.monotonic() + db.settings.lease_seconds
         self._checkpoint: Any = next(iter(db.rows(checkpoints.select().where(checkpoints.c.run_id == run.id))), None)
@@ -214,10 +215,14 @@ class RunContext:
         with lifecycle.fenced(self._db, self._attempt, crashes=0) as connection:
             for table, some in rows.items():
                 bulk_insert(connection, table, self._of_this_run(some))
+        self._chunked.update(rows)
 
     def committed(self, table: sa.Table, **values: object) -> Sequence[Any]:
         """This run's rows that have these values, or with `run_id` an ancestor's, in the order of the table's key."""
         return rows_of(self._db, table, **{"run_id": self._run_id, **values})
+
+    def scores_of(self, run_id: int, split: str) -> Sequence[Any]:
+        return scores_of(self._db, run_id, split)
 
     def add_rows(self, table: sa.Table, rows: Iterable[Sequence[object]]) -> None:
         """Rows of a study's own table, without `run_id`."""
@@ -281,10 +286,11 @@ class RunContext:
         self._add(run_notes, [(self._run_id, position, text) for position, text in enumerate(self._notes)])
         headline = {
             name: self.metrics[split, name]
-            for split in ("train", "dev", "test")
+            for split in ("train", "dev", "test", "pool")
             for name in self.spec.headline
             if (split, name) in self.metrics
         }
+        refresh_statistics(self._db, self._chunked)
         with lifecycle.succeeding(self._db, self._attempt, headline) as connection:
             for table, batches in self._rows.items():
                 bulk_insert(connection, table, chain.from_iterable(batches))
@@ -298,8 +304,7 @@ class RunContext:
         self._rows.setdefault(table, []).append(rows)
 
     def _of_this_run(self, rows: Iterable[Sequence[object]]) -> Iterator[Sequence[object]]:
-        key = (self._run_id,)
-        return (key + tuple(row) for row in rows)
+        return map((self._run_id,).__add__, map(tuple, rows))
 
     def _forget_curves_after(self, step: int | None) -> None:
         if self._attempt.number == 1:

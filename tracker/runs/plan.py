@@ -55,8 +55,8 @@ class Plan:
 
     @cached_property
     def setting(self) -> str:
-        params = {name: value for name, value in self.params.items() if name not in _COLUMNS}
-        data, model = self.dataset and self.dataset.sha256, self.model and self.model.identity
+        params = {name: value for name, value in self.params.items() if name not in (*_COLUMNS, *self.spec.remarks)}
+        data, model = self.dataset and self.dataset.sha256, self.model.identity if self.model else self.spec.model
         return _digest([self.spec.kind, self.spec.version, params, data, model, self.parent and self.parent.setting])
 
     @cached_property
@@ -77,6 +77,7 @@ def plan_runs(
     }
     check_size(math.prod(map(len, given.values())) * max(1, len(parents)))
     specs = [_validated(job, dict(zip(given, values, strict=True))) for values in product(*given.values())]
+    specs = [each for spec in specs for each in spec.expanded()]
     chained: list[tuple[JobSpec, Parent | None]] = [*product(specs, parents)]
     chained = chained or [(spec, _parent(submission, spec.from_run)) for spec in specs]
     for _, parent in chained:
@@ -107,10 +108,10 @@ def _plan(submission: Submission, asked: JobSpec, dataset: Dataset | None, paren
     if parent and (spec.model == parent.params.get("model") or "model" not in asked.model_fields_set):
         model = parent.model
     else:
-        model = submission.model(spec.model)[0] if spec.model is not None else None
-    changed = asked.model_dump(mode="json", exclude_defaults=True, exclude=_COLUMNS)
+        model = submission.model(str(spec.model))[0] if spec.model not in (None, *spec.own_models) else None
+    changed = asked.model_dump(mode="json", exclude_defaults=True, exclude={*_COLUMNS, *spec.remarks})
     options = " ".join(f"{name}={_brief(changed[name])}" for name in changed if getattr(spec, name) is not None)
-    named = spec.model_copy(update={"model": model and model.name, "dataset": dataset and dataset.name})
+    named = spec.model_copy(update={"model": model.name if model else spec.model, "dataset": dataset and dataset.name})
     return Plan(named, model, dataset, parent, options)
 
 

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from tracker.database import Database
 from tracker.errors import UserError, suggest
 from tracker.runs.lifecycle import STATUSES
-from tracker.schema.results import metrics, stored_artifacts, stored_layer_weights
+from tracker.schema.datasets import stored_examples
+from tracker.schema.results import metrics, stored_artifacts, stored_layer_weights, stored_scores
 from tracker.schema.runs import run_experiments, run_notes, run_params, run_provenance, runs
 
 LISTED = (
@@ -40,6 +41,13 @@ def check_runs(db: Database, run_ids: Sequence[int]) -> None:
 def rows_of(db: Database, table: sa.Table, **values: object) -> Sequence[Any]:
     """Those with these values, in the order of the table's key."""
     return db.rows(sa.select(table).filter_by(**values).order_by(*table.primary_key))
+
+
+def scores_of(db: Database, run_id: int, split: str) -> Sequence[Any]:
+    """Rows of stored_scores, in the order of the examples."""
+    in_split = sa.select(stored_scores).join(stored_examples, stored_examples.c.id == stored_scores.c.example_id)
+    wanted = in_split.where(stored_scores.c.run_id == run_id, stored_examples.c.split == split)
+    return db.rows(wanted.order_by(*stored_scores.primary_key))
 
 
 def in_experiment(db: Database, experiment: str | None) -> sa.ColumnElement[bool]:

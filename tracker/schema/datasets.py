@@ -42,6 +42,14 @@ stored_options = sa.Table(
     sa.Column("twins", TEXT, nullable=False),
 )
 
+# `classes` and `nouns` are JSON, or empty.
+stored_patterns = sa.Table(
+    "stored_patterns",
+    metadata,
+    sa.Column("example_id", BIG_ID, primary_key=True, autoincrement=False),
+    *(sa.Column(name, TEXT, nullable=False) for name in ("premise", "hypothesis", "classes", "nouns")),
+)
+
 # Spans are half-open ranges of characters in the example's text. Here and in stored_scores `example_id` has no
 # foreign key, whose check on every row would take PostgreSQL longer than the write itself.
 stored_targets = sa.Table(

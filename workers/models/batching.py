@@ -74,6 +74,15 @@ def padded(sequences: Sequence[Sequence[int]], pad_id: int) -> tuple[torch.Tenso
     return ids, mask.long()
 
 
+def model_inputs(
+    ids: Sequence[Sequence[int]], segments: Sequence[Sequence[int]] | None, pad_id: int, device: torch.device
+) -> dict[str, torch.Tensor]:
+    inputs = dict(zip(("input_ids", "attention_mask"), padded(ids, pad_id), strict=True))
+    if segments:
+        inputs["token_type_ids"] = padded(segments, 0)[0]
+    return {name: values.to(device) for name, values in inputs.items()}
+
+
 def within_memory(compute: Callable[[Indices], T], batch: Indices) -> list[T]:
     """Compute a batch whose items do not affect each other, in halves for as long as GPU memory runs out."""
     try:

@@ -63,7 +63,8 @@ def load_with_head(
             auto_class.from_pretrained, weights, dtype=torch.float32, output_loading_info=True, **options
         )
     body, pooler = f"{network.base_model_prefix}.", f"{network.base_model_prefix}.pooler."
-    of_body = {key for key in info["missing_keys"] if key.startswith(body) and not key.startswith(pooler)}
+    drawn = {*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])}
+    of_body = {key for key in drawn if key.startswith(body) and not key.startswith(pooler)}
     _refuse_missing(weights, of_body)
     if info["missing_keys"] and head_seed is None:
         raise TrackerError(
@@ -72,6 +73,10 @@ def load_with_head(
         )
     loaded: PreTrainedModel = network.eval()
     return loaded
+
+
+def has_segments(network: PreTrainedModel) -> bool:
+    return getattr(network.config, "type_vocab_size", 0) > 1
 
 
 def max_length(network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> int:

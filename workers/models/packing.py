@@ -1,7 +1,10 @@
 """Faster frozen inference on x86: the stock model, with its linear layers' weights laid out once for oneDNN."""
 
+import copy
+
 import torch
 from torch import nn
+from transformers import PreTrainedModel
 
 from workers.models.kernels import has_onednn, onednn_linear
 
@@ -29,3 +32,10 @@ def pack_linear_layers(network: nn.Module, family: str) -> None:
         for name, child in list(parent.named_children()):
             if type(child) is nn.Linear:
                 setattr(parent, name, PackedLinear(child))
+
+
+def quick_copy(network: PreTrainedModel) -> PreTrainedModel:
+    """For scoring. It shares the weights, and `network` stays the stock model, which can be trained and saved."""
+    quick = copy.deepcopy(network, {id(each): each for each in network.parameters()})
+    pack_linear_layers(quick, quick.config.model_type)
+    return quick

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 import transformers
 from scipy.special import expit
 
 from tracker.jobs.winograd import CONFIG_KEY, SIGNIFICANCE, WinogradSpec
 from tracker.runs.context import RunContext, Score
-from workers.models.device import choose_precision, describe
+from workers.job_tools import Tally, device_of, trained_checkpoint, training_precision
 from workers.models.finetuning import Recipe
 from workers.models.loading import load_tokenizer, load_with_head, save_pretrained
 from workers.winograd import inputs
@@ -30,7 +29,7 @@ def run(spec: WinogradSpec, context: RunContext) -> None:
     if trained:
         head = inputs.quick_twin(trained)
     else:
-        with inputs.trained_checkpoint(context) as checkpoint:
+        with trained_checkpoint(context) as checkpoint:
             head = inputs.quick_twin(inputs.load_trained(context, checkpoint))
     measured = {split: _score(context, head, split, problems, named[split]) for split, problems in scored.items()}
     if trained:
@@ -47,11 +46,9 @@ def _name_problems(problems: Sequence[Problem], are_names: AreNames | None) -> l
 def _fine_tuned(spec: WinogradSpec, context: RunContext, dev: Sequence[Problem]) -> Head:
     assert spec.head
     context.progress("loading the model")
-    device, model, kind = inputs.device_of(context), context.loadable_model(), HEADS[spec.head]
-    precision = choose_precision(spec.precision, device)
-    context.record({**describe(device, precision), "head": spec.head, "zero_shot": 0})
-    if spec.precision == "auto" and precision != torch.float32:
-        context.note("Training is in mixed bfloat16, which this hardware has; --precision float32 turns that off.")
+    device, model, kind = device_of(context), context.loadable_model(), HEADS[spec.head]
+    precision = training_precision(context, spec.precision)
+    context.record({"head": spec.head, "zero_shot": 0})
     head_seed = spec.seed if spec.head == "cls" else None
     network = load_with_head(model.weights, getattr(transformers, kind.auto_class), head_seed).to(device)
     head = kind(network, load_tokenizer(model.tokenizer), spec.separator or "after")
@@ -74,7 +71,7 @@ def _score(
     context: RunContext, head: Head, split: str, problems: Sequence[Problem], is_name: list[bool] | None
 ) -> dict[str, float]:
     margins = head.all_margins(
-        _encoded(context, head, split, problems), inputs.Tally(context, f"scoring {split}", len(problems))
+        _encoded(context, head, split, problems), Tally(context, f"scoring {split}", len(problems))
     )
     answers = np.array([problem.answer for problem in problems])
     known = answers != ""

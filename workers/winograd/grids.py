@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ class Grid:
     def exact(self) -> bool:
         return len(self.margins) == self.population
 
-    @property
+    @cached_property
     def scores(self) -> Floats:
         return np.asarray(expit(self.margins.astype(np.float64)))
 

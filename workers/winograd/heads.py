@@ -12,8 +12,8 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from tracker.datasets.records import BLANK
 from tracker.errors import TrackerError, excerpt
 from workers.models.alignment import align, special_ids
-from workers.models.batching import Indices, by_length, padded, positions_a_batch, within_memory
-from workers.models.loading import max_length
+from workers.models.batching import Indices, by_length, model_inputs, padded, positions_a_batch, within_memory
+from workers.models.loading import has_segments, max_length
 from workers.models.rows import logits_at, pooled_logits
 from workers.winograd.problems import Question
 
@@ -91,11 +91,9 @@ class Head(ABC):
         return self._plain_score(encoded.first) - self._plain_score(encoded.second)
 
     def _inputs(self, sequences: Sequence[Filled]) -> dict[str, torch.Tensor]:
-        ids, mask = padded([each.ids for each in sequences], self.tokenizer.pad_token_id or 0)
-        inputs = {"input_ids": ids, "attention_mask": mask}
-        if sequences[0].segments:
-            inputs["token_type_ids"] = padded([each.segments or () for each in sequences], 0)[0]
-        return {name: values.to(self.network.device) for name, values in inputs.items()}
+        segments = [each.segments for each in sequences if each.segments]
+        ids, pad_id = [each.ids for each in sequences], self.tokenizer.pad_token_id or 0
+        return model_inputs(ids, segments, pad_id, self.network.device)
 
     def _shortened(self, question: Question, length: int) -> Encoded:
         before, after = question.text.split(BLANK)
@@ -140,8 +138,8 @@ class ChoiceHead(Head):
             for (before, after), option in zip(sides, options, strict=True)
         ]
         found = self.tokenizer(*map(list, zip(*filled, strict=True)), return_attention_mask=False, verbose=False)
-        has_segments = getattr(self.network.config, "type_vocab_size", 0) > 1 and "token_type_ids" in found
-        return list(map(Filled, found["input_ids"], found["token_type_ids"] if has_segments else [None] * len(filled)))
+        segments = found.get("token_type_ids") if has_segments(self.network) else None
+        return list(map(Filled, found["input_ids"], segments or [None] * len(filled)))
 
     def _scores(self, sequences: Sequence[Filled], options: Sequence[Filled], homes: list[int]) -> torch.Tensor:
         return pooled_logits(self.network, self._as_choices(sequences))[homes, 0].float()

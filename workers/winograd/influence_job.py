@@ -20,6 +20,7 @@ from tracker.jobs.influence import InfluenceSpec
 from tracker.jobs.winograd import CONFIG_KEY
 from tracker.runs.context import RunContext
 from tracker.schema import winograd as tables
+from workers.job_tools import Tally, trained_checkpoint
 from workers.models.batching import shuffled
 from workers.models.kernels import keep_freed_memory
 from workers.winograd import curvature_cache, ekfac, inputs, lissa
@@ -56,7 +57,7 @@ class Training:
 def run(spec: InfluenceSpec, context: RunContext) -> None:
     training = _training(spec, context)
     queries, names = choose_queries(spec, context)
-    with inputs.trained_checkpoint(context) as checkpoint:
+    with trained_checkpoint(context) as checkpoint:
         # Only eager attention can be differentiated twice.
         head = inputs.load_trained(context, checkpoint, **({"attn_implementation": "eager"} if spec.depth else {}))
     if head.name != "cls" and not hasattr(head.network.config, CONFIG_KEY):
@@ -114,7 +115,7 @@ def _ekfac(spec: InfluenceSpec, tracer: Tracer, training: Training, model: str) 
         context.record({"curvature": "reused" if kept else "fitted"})
         if kept:
             return kept
-        tally = inputs.Tally(context, "fitting the curvature", 2 * size)
+        tally = Tally(context, "fitting the curvature", 2 * size)
         fitted = ekfac.fit(lambda: (traced for _, traced in tracer.stream(training.problems(size), tally)))
         if not curvature_cache.save(path, fitted, int(context.settings.cache_gb * 1e9)):
             context.note("The cache has no room for the curvature, so a later run fits it again. See TRACKER_CACHE_GB.")
@@ -152,9 +153,7 @@ def _rank_group(queries: Sequence[Query], tracer: Tracer, solve: Solver, trainin
     scores = [float(each.margins.double().sigmoid()) for each in traced]
     directions = solve(traced)
     del traced
-    tally = inputs.Tally(
-        context, f"ranking train for queries {queries[0].number} to {queries[-1].number}", training.size
-    )
+    tally = Tally(context, f"ranking train for queries {queries[0].number} to {queries[-1].number}", training.size)
     ranking = rank(tracer.stream(training.problems(), tally), directions, training.learnt_from, top)
     described = [
         (number, problem, question.first, question.second, question.text, score)

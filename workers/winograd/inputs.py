@@ -3,8 +3,8 @@
 import copy
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,13 @@ import transformers
 
 from tracker.errors import TrackerError
 from tracker.files import replacing
-from tracker.jobs.winograd import CONFIG_KEY, name_finder_checkpoint, own_head
-from tracker.models import Checkpoint
+from tracker.jobs.winograd import CONFIG_KEY, name_finder_checkpoint
+from tracker.models import Checkpoint, own_head
 from tracker.runs.context import RunContext
-from workers.models.device import choose_device, describe
+from workers.job_tools import device_of
+from workers.models.device import describe
 from workers.models.loading import load_config, load_tokenizer, load_with_head
-from workers.models.packing import pack_linear_layers
+from workers.models.packing import quick_copy
 from workers.winograd.heads import HEADS, Head
 from workers.winograd.names import AreNames, Asked, NameFinder
 
@@ -29,43 +30,6 @@ _ZERO_SHOT = {
 }
 # Raise it when the name finder could give another verdict.
 _VERDICTS_FORMAT = 1
-
-
-class Tally:
-    """Progress through a phase, told as work is done."""
-
-    def __init__(self, context: RunContext, phase: str, total: int, done: int = 0) -> None:
-        self._context, self._phase, self._total, self._done = context, phase, total, done
-        self(0)
-
-    def __call__(self, count: int) -> None:
-        self._done += count
-        self._context.progress(self._phase, self._done, self._total)
-
-    def allowing(self, expected: int) -> Callable[[int], None]:
-        """For a piece of the work that the total counts as `expected`. What it takes beyond that is added."""
-
-        def advance(count: int) -> None:
-            nonlocal expected
-            self._total += max(0, count - expected)
-            expected = max(0, expected - count)
-            self(count)
-
-        return advance
-
-
-def device_of(context: RunContext) -> torch.device:
-    return choose_device(context.device)
-
-
-@contextmanager
-def trained_checkpoint(context: RunContext) -> Iterator[Checkpoint]:
-    """The model that an ancestor fine-tuned, or else the run's own."""
-    if context.trainer:
-        with context.parent_model() as folder:
-            yield Checkpoint(str(folder), context.trainer.uuid)
-    else:
-        yield context.loadable_model().weights
 
 
 def load_trained(context: RunContext, checkpoint: Checkpoint, **options: Any) -> Head:
@@ -96,10 +60,9 @@ def chance_warning(split: str, accuracy: float, p_value: float) -> str:
 
 
 def quick_twin(head: Head) -> Head:
-    """For scoring. It shares the weights, and `head` stays the stock model, which can be saved and checked against."""
+    """`head` itself keeps the stock model."""
     twin = copy.copy(head)
-    twin.network = copy.deepcopy(head.network, {id(each): each for each in head.network.parameters()})
-    pack_linear_layers(twin.network, twin.network.config.model_type)
+    twin.network = quick_copy(head.network)
     return twin
 
 

@@ -11,7 +11,7 @@ from tracker.datasets.records import BLANK
 from tracker.mentions import mentions
 from tracker.models import Checkpoint, is_person
 from workers.models.alignment import align, special_ids
-from workers.models.batching import by_length, padded, positions_a_batch
+from workers.models.batching import by_length, model_inputs, padded, positions_a_batch
 from workers.models.loading import load_tokenizer, load_with_head, max_length
 from workers.models.packing import pack_linear_layers
 from workers.models.rows import logits_at
@@ -51,9 +51,9 @@ class NameFinder:
         lengths = np.array([len(ids) for _, ids, _ in windows], np.int64)
         for batch in by_length(lengths, positions_a_batch(self._device)):
             numbers, sequences, read = zip(*(windows[each] for each in batch), strict=True)
-            batch_ids, mask = (each.to(self._device) for each in padded(sequences, self._tokenizer.pad_token_id or 0))
+            inputs = model_inputs(sequences, None, self._tokenizer.pad_token_id or 0, self._device)
             at, counted = (each.to(self._device) for each in padded(read, 0))
-            tags = logits_at(self._network, {"input_ids": batch_ids, "attention_mask": mask}, at).argmax(-1)
+            tags = logits_at(self._network, inputs, at).argmax(-1)
             is_name = torch.isin(tags, tags.new_tensor(self._persons)) | (counted == 0)
             np.logical_and.at(verdicts, list(numbers), is_name.all(1).cpu().numpy())
         return verdicts.tolist()  # type: ignore[no-any-return]

@@ -13,8 +13,10 @@ from tracker.analysis.winograd import drawing
 from tracker.analysis.winograd.effects import NameResults, ProblemGrid
 from tracker.datasets.staging import text_hash
 from tracker.jobs.perturb import PerturbSpec, first_pass_size, screening_rounds
+from tracker.jobs.shards import is_in_shard
 from tracker.runs.context import RunContext
 from tracker.schema import winograd as tables
+from workers.job_tools import Tally, trained_checkpoint
 from workers.winograd import inputs
 from workers.winograd.grids import Floats, Grid, Screening, largest_error, neutral_margins, score_grid
 from workers.winograd.heads import Head
@@ -28,10 +30,10 @@ def run(spec: PerturbSpec, context: RunContext) -> None:
     chosen = list(enumerate(selection.problems(spec.problem, limited=not spec.problem)))
     names, groups = selection.pool()
     del selection
-    if spec.shard:
-        index, count = map(int, spec.shard.split("/"))
-        chosen = chosen[index - 1 :: count]
-    with inputs.trained_checkpoint(context) as checkpoint:
+    # An earlier attempt's pool stands, since its scores are stored by place in it.
+    names = [row.name for row in context.committed(tables.stored_names)] or names
+    chosen = [(number, problem) for number, problem in chosen if is_in_shard(number, spec.shard)]
+    with trained_checkpoint(context) as checkpoint:
         plain = inputs.load_trained(context, checkpoint)
     head = inputs.quick_twin(plain)
     neutral = _stored_pool(context, head, names, groups)
@@ -39,7 +41,7 @@ def run(spec: PerturbSpec, context: RunContext) -> None:
     finished = {row.problem_id for row in context.committed(tables.stored_problems)}
     each = first_pass_size(len(names), spec.screen)
     print(f"Scoring {(len(chosen) - len(finished)) * each:,} inputs; {len(finished):,} problems were done before.")
-    tally = inputs.Tally(context, "scoring inputs", len(chosen) * each, len(finished) * each)
+    tally = Tally(context, "scoring inputs", len(chosen) * each, len(finished) * each)
     screening = None if spec.expand_above is None else Screening(screening_rounds(len(names)), spec.expand_above)
     for number, (problem, template) in chosen:
         if number not in finished:

@@ -10,10 +10,12 @@ from tracker.datasets.formats import (
     conll2012,
     jiant,
     ontogum,
+    pattern_pairs,
     penn,
     semeval,
     span_table,
     spr2,
+    triples,
     ud,
     winogrande,
     wsc,
@@ -38,6 +40,8 @@ READERS = {
     "winograd-table": Reader(winogrande.recognises_table, winogrande.read_table, winogrande.TASKS),
     "wsc": Reader(wsc.recognises, wsc.read, winogrande.TASKS),
     "wsc273": Reader(lambda line: False, wsc.read_first_273, winogrande.TASKS),
+    "pairs": Reader(pattern_pairs.recognises_json, pattern_pairs.read_json, pattern_pairs.TASKS),
+    "pairs-table": Reader(pattern_pairs.recognises_table, pattern_pairs.read_table, pattern_pairs.TASKS),
     "jiant": Reader(jiant.recognises, jiant.read),
     "spr2": Reader(spr2.recognises, spr2.read, spr2.TASKS),
     "table": Reader(span_table.recognises, span_table.read),
@@ -47,6 +51,7 @@ READERS = {
     "conll2012": Reader(conll2012.recognises, conll2012.read, conll2012.TASKS),
     "bio": Reader(bio.recognises, bio.read, bio.TASKS),
     "ptb": Reader(penn.recognises, penn.read, penn.TASKS),
+    "levy-holt": Reader(triples.recognises, pattern_pairs.read_levy_holt, pattern_pairs.TASKS),
 }
 
 
@@ -65,5 +70,7 @@ def choose_reader(path: Path, asked: str | None) -> str:
                 return name
     if line is None:
         raise FileError(path, None, "the file is empty.")
-    advice = "A table needs the columns text, span1 and label, or for winograd sentence, option1 and option2."
+    advice = (
+        "A table needs the columns text, span1 and label; or sentence, option1 and option2; or premise and hypothesis."
+    )
     raise FileError(path, None, f"cannot tell its format. {advice} Or name it with --reader ({', '.join(READERS)}).")

@@ -2,11 +2,12 @@
 
 import json
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tracker.datasets.formats.lines import NOT_TEXT, numbered_lines
+from tracker.datasets.formats.table import column_name
 from tracker.errors import FileError, excerpt
 
 T = TypeVar("T")
@@ -36,6 +37,12 @@ def fields_of(value: object, what: str, required: tuple[str, ...]) -> dict[str, 
         if name not in fields:
             raise ValueError(f'{what} needs "{name}", but this one has only {excerpt(list(value))}.')
     return fields
+
+
+def columns_of(value: object, required: tuple[str, ...], aliases: Mapping[str, str]) -> dict[str, Any]:
+    """A line's fields, named as a table's columns would be."""
+    given = fields_of(value, "each line", ())
+    return fields_of({column_name(name, aliases): field for name, field in given.items()}, "each line", required)
 
 
 def as_cell(name: str, value: Any) -> str:

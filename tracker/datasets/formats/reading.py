@@ -1,6 +1,7 @@
 """What a reader is asked for, and where it says what it left out."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +15,9 @@ class ReadOptions:
     tag_column: int | None = None
     # The folder with the sentences that an annotation file refers to.
     sentences: Path | None = None
+    premise_first: bool = False
+    # The labels that mean entailment. If there are any, every other label means its absence.
+    positive: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
@@ -55,8 +56,13 @@ def sentences(path: Path) -> Iterator[list[Line]]:
             block = []
 
 
+@lru_cache(maxsize=256)
+def _bare(written: str) -> str:
+    return _IGNORED_IN_NAMES.sub("", written).lower()
+
+
 def column_name(written: str, aliases: Mapping[str, str]) -> str:
-    name = _IGNORED_IN_NAMES.sub("", written).lower()
+    name = _bare(written)
     return aliases.get(name, name)
 
 

@@ -85,8 +85,7 @@ def _answers_to(problems_file: Path, file: Path) -> bool:
 
 
 def _json_row(number: int, parsed: object) -> Row:
-    given = json_lines.fields_of(parsed, "each line", ())
-    row = json_lines.fields_of({table.column_name(name, _ALIASES): given[name] for name in given}, "a line", _REQUIRED)
+    row = json_lines.columns_of(parsed, _REQUIRED, _ALIASES)
     return number, {name: json_lines.as_cell(name, row[name]) for name in (*_REQUIRED, *_OPTIONAL) if name in row}
 
 

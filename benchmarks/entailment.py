@@ -1,0 +1,113 @@
+"""Entailment on Levy/Holt: training against the transformers Trainer, and mining against the pipeline."""
+
+import argparse
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy.special import expit
+from sklearn.metrics import average_precision_score
+
+from benchmarks.harness import scratch_home, show
+from tests.support.probing import Recorder
+from tracker.analysis.entailment.measures import Scored, threshold_for_precision
+from tracker.datasets import registry
+from tracker.models import Checkpoint
+from tracker.patterns import PatternPair
+from tracker.settings import Settings
+from tracker.store import open_database
+from workers.entailment.classifier import Classifier
+from workers.models.device import choose_precision
+from workers.models.finetuning import Recipe
+
+BATCH_SIZE = 32
+
+
+def levy_holt():
+    """Each split's pairs and labels."""
+    with scratch_home() as home:
+        home.tracker("data", "pull", "levy-holt")
+        db = open_database(Settings(home.folder))
+        dataset = registry.newest_versions(db)["levy-holt"]
+        splits = {name: list(registry.load_examples(db, dataset, name)) for name in ("train", "dev", "test")}
+    return {
+        name: ([PatternPair.from_parts(each.parts) for each in some], np.array([each.label == "1" for each in some]))
+        for name, some in splits.items()
+    }
+
+
+def with_tracker(classifier, pairs, labels, options):
+    recipe = Recipe(0, options.lr, BATCH_SIZE, options.epochs, choose_precision("auto", classifier.network.device))
+    classifier.tune(classifier.encode(pairs, Counter()), labels, dict, recipe, Recorder())
+
+
+def with_trainer(classifier, pairs, labels, options):
+    from transformers import Trainer, TrainingArguments
+
+    tokenizer = classifier.sequencer.tokenizer
+    features = [{**tokenizer(*pair[:2]), "label": int(label)} for pair, label in zip(pairs, labels, strict=True)]
+    with tempfile.TemporaryDirectory() as folder:
+        shared = {"num_train_epochs": options.epochs, "learning_rate": options.lr, "warmup_steps": 0.1}
+        quiet = {"save_strategy": "no", "report_to": "none", "disable_tqdm": True, "use_cpu": True}
+        arguments = TrainingArguments(folder, per_device_train_batch_size=BATCH_SIZE, **shared, **quiet)
+        Trainer(classifier.network, arguments, train_dataset=features, processing_class=tokenizer).train()
+    classifier.network.eval()
+
+
+def training(splits, options):
+    """The Trainer goes first, since the tracker's setting of the allocator lasts as long as the process."""
+    from transformers import Trainer  # noqa: F401
+
+    seconds = []
+    for train in (with_trainer, with_tracker):
+        classifier = Classifier.untrained(Checkpoint(options.model, "main"), "pattern", (), ())
+        began = time.perf_counter()
+        train(classifier, *splits["train"], options)
+        seconds.append(time.perf_counter() - began)
+        margins = classifier.quickened().margins_of(splits["test"][0], Counter())
+        print(f"{train.__name__}: test average precision {average_precision_score(splits['test'][1], margins):.2%}")
+    show("training", *seconds[::-1])
+    return classifier
+
+
+def mining(classifier, splits, count):
+    """On pairs that all differ, so that scoring a repeated one only once gains nothing."""
+    from transformers import pipeline
+
+    quick = classifier.quickened()
+    dev = Scored(splits["dev"][1], expit(quick.margins_of(splits["dev"][0], Counter())))
+    threshold = threshold_for_precision(dev, 0.8)
+    pool = list({pair[:2]: pair for pair in splits["test"][0]}.values())[:count]
+    texts = [{"text": pair.premise, "text_pair": pair.hypothesis} for pair in pool]
+    with tempfile.TemporaryDirectory() as folder:
+        classifier.save(Path(folder))
+        classify = pipeline("text-classification", folder, device="cpu", dtype=torch.float32)
+    for batch_size in (16, 64, 256):
+        began = time.perf_counter()
+        ours = expit(quick.margins_of(pool, Counter())) >= threshold
+        middle = time.perf_counter()
+        answers = classify(texts, batch_size=batch_size)
+        show(
+            f"mining {len(pool):,} pairs, the pipeline in batches of {batch_size}",
+            middle - began,
+            time.perf_counter() - middle,
+        )
+    theirs = np.array([each["score"] if each["label"] == "entailment" else 1 - each["score"] for each in answers])
+    print(f"{ours.sum():,} accepted; the two differ on {(ours != (theirs >= threshold)).sum()}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
+    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--lr", type=float, default=5e-5)
+    parser.add_argument("--pool", type=int, default=3000)
+    options, splits = parser.parse_args(), levy_holt()
+    mining(training(splits, options), splits, options.pool)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The measures, table and figure of entailment between patterns."""

@@ -1,0 +1,1 @@
+"""Entailment between patterns: input formats, training, the baseline and mining."""
