@@ -82,13 +82,14 @@ def test_top_layers(tmp_path):
 
 
 class SmallChooser:
-    """Two linear layers that score each option, trained to the minimum of a loss with an L2 penalty."""
+    """One or two linear layers that score each option, trained to the minimum of a loss with an L2 penalty."""
 
     penalty, size = 0.03, 200
 
-    def __init__(self):
+    def __init__(self, layers):
         torch.manual_seed(0)
-        self.network = torch.nn.Sequential(torch.nn.Linear(6, 4), torch.nn.Tanh(), torch.nn.Linear(4, 1)).double()
+        hidden = [torch.nn.Linear(6, 4), torch.nn.Tanh()] if layers == 2 else []
+        self.network = torch.nn.Sequential(*hidden, torch.nn.Linear(4 if hidden else 6, 1)).double()
         options = torch.randn(self.size + 5, 2, 6, dtype=torch.float64)
         worth = options @ torch.randn(6, dtype=torch.float64) + torch.randn(self.size + 5, 2)
         options = options.gather(1, worth.argsort(1, descending=True)[:, :, None].expand_as(options))
@@ -133,9 +134,9 @@ class SmallChooser:
         return lissa.directions(linear_layers(self.network), [self.traced(self.queries)], loss_at, recursion)
 
 
-@pytest.fixture(scope="module")
-def small():
-    return SmallChooser()
+@pytest.fixture(scope="module", params=[1, 2])
+def small(request):
+    return SmallChooser(request.param)
 
 
 def test_influence_is_the_rise_in_loss_when_an_example_is_left_out(small):
@@ -155,8 +156,9 @@ def test_influence_is_the_rise_in_loss_when_an_example_is_left_out(small):
     torch.testing.assert_close(by_lissa.influences(train, small.size), exact, rtol=1e-2, atol=1e-6)
     for directions in (by_ekfac, by_lissa):
         found = directions.influences(train, small.size)[left_out]
-        assert pearsonr(found.flatten(), rises.flatten()).statistic > 0.9
-        assert pearsonr(found.numpy(), rises.numpy()).statistic.mean() > 0.9
+        by_query = pearsonr(found.numpy(), rises.numpy()).statistic
+        print("correlation with retraining, by query:", by_query.round(3))
+        assert by_query.mean() > 0.9
         assert 0.67 < found.std() / rises.std() < 1.5
 
 

@@ -46,7 +46,7 @@ def test_jsonl_on_both_databases(db, tmp_path):
         'qID,sentence,option1,option2,answer\na-2,"Ann beat José, so _ lost.",Ann,José,2\n'
         'a-1,"Ann beat José, so _ won.",Ann,José,1\n',
         "\ufeffMy problems\r\n\r\nID;Sentence;Option 1;Option 2;Answer\r\n"
-        "a-2;Ann beat José, so ___ lost.;Ann;José;2,0\r\n"
+        "a-2;Ann beat José, so\xa0___ lost.;Ann;José;2,0\r\n"
         ";;;;\r\na-1;Ann beat Jose\u0301, so _ won. ; Ann ;José;A\r\n",
         "label\ttext\toption_2\toption_1\tid\njosé\tAnn beat José, so _ lost.\tJosé\tAnn\ta-2\n"
         "Ann\tAnn beat José, so _ won.\tJosé\tAnn\ta-1",

@@ -35,9 +35,10 @@ def read_pool(path: Path) -> dict[str, str]:
 
 def checked_name(written: str) -> str:
     name = " ".join(written.split())
-    if not name or len(name) > MAX_NAME_CHARACTERS or BLANK in name or not name.isprintable():
+    if not any(map(str.isalpha, name)) or len(name) > MAX_NAME_CHARACTERS or BLANK in name or not name.isprintable():
         raise ValueError(
-            f"{excerpt(name)} cannot be a name. Use 1 to {MAX_NAME_CHARACTERS} printable characters, without {BLANK}."
+            f"{excerpt(name)} cannot be a name. "
+            f"Use up to {MAX_NAME_CHARACTERS} printable characters, with a letter and no {BLANK}."
         )
     return name
 

@@ -19,6 +19,7 @@ _ALIASES = {"qid": "id", "example": "id", "problem": "id", "text": "sentence", "
 _ANSWER = re.compile(r"([12])([.,]0+)?|([ab])\.?", re.IGNORECASE)
 _ANSWERS_FILE = re.compile(r"(.*?)[-_. ]?(labels|answers)\.\w+(\.gz)?|(.*)\.lst(\.gz)?", re.IGNORECASE)
 _TWIN_ID = re.compile(r"(.+)-[12]")
+_AS_TYPED = str.maketrans("＿\xa0", f"{BLANK} ")
 _BLANKS = re.compile(f"{BLANK}+")
 
 Row = tuple[int, dict[str, str]]
@@ -121,14 +122,14 @@ def _sentence(text: str) -> str:
         raise ValueError(f"the sentence is longer than {MAX_SENTENCE_CHARACTERS:,} characters.")
     if CORRECT_SLOT in text or WRONG_SLOT in text:
         raise ValueError("the sentence holds U+FDD0 or U+FDD1, which are not characters of text. Remove them.")
-    text, blanks = _BLANKS.subn(BLANK, text.replace("＿", BLANK).strip())
+    text, blanks = _BLANKS.subn(BLANK, text.translate(_AS_TYPED).strip())
     if blanks != 1:
         raise ValueError(f"the sentence must have one {BLANK} where the options go, but {excerpt(text)} has {blanks}.")
     return text
 
 
 def _options(row: dict[str, str]) -> tuple[str, str]:
-    first, second = row["option1"].strip(), row["option2"].strip()
+    first, second = (row[name].translate(_AS_TYPED).strip() for name in ("option1", "option2"))
     if not (first and second) or first == second:
         raise ValueError(f"the options must be two different texts, found {excerpt(first)} and {excerpt(second)}.")
     if len(first) + len(second) > MAX_SENTENCE_CHARACTERS:
