@@ -19,12 +19,13 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 @cache
-def _on_x86() -> bool:
-    return torch.backends.cpu.get_cpu_capability().startswith("AVX") and bool(torch.backends.mkldnn.is_available())
+def _has_avx512() -> bool:
+    """On AMD's processors only oneDNN uses it, and is twice as fast as torch's MKL. Without it, MKL is the faster."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and bool(torch.backends.mkldnn.is_available())
 
 
 def has_onednn(weight: torch.Tensor) -> bool:
-    if weight.device.type != "cpu" or not _on_x86():
+    if weight.device.type != "cpu" or not _has_avx512():
         return False
     return weight.dtype == torch.float32 or (
         weight.dtype == torch.bfloat16 and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
@@ -37,7 +38,7 @@ def onednn_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor
 
 
 def product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    """`left @ right` for a matrix `right`, without gradients. On AMD's processors oneDNN is twice as fast as MKL."""
+    """`left @ right` for a matrix `right`, without gradients."""
     return onednn_linear(left, right.T) if _gains(right) else left @ right
 
 

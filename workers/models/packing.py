@@ -1,4 +1,4 @@
-"""Faster frozen inference on x86: the stock model, with its linear layers' weights laid out once for oneDNN."""
+"""Faster frozen inference with AVX-512: the stock model, with its linear layers' weights laid out once for oneDNN."""
 
 import copy
 
