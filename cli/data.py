@@ -1,6 +1,7 @@
 """`tracker data`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from tracker.datasets.formats.reading import ReadOptions
 from tracker.datasets.records import SPLITS
 from tracker.datasets.registry import Dataset
 from tracker.datasets.tasks import TASKS
+from tracker.errors import UserError
 
 app = command_group()
 data = command_group(help="Register and inspect data sets.", no_args_is_help=True)
@@ -50,11 +52,22 @@ def add(
         list[str] | None,
         typer.Option(metavar="LABEL", help="A label that means entailment; all others then do not. Can be repeated."),
     ] = None,
+    caption: Annotated[
+        str | None, typer.Option(metavar="TEMPLATE", help='Pictures: make captions of columns, as "{colour} {object}".')
+    ] = None,
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Pictures: only such rows. Can be repeated.")
+    ] = None,
+    colour_column: Annotated[str | None, typer.Option(help="Pictures: the column that holds the colour.")] = None,
+    object_column: Annotated[str | None, typer.Option(help="Pictures: the column that holds the object.")] = None,
     form: FormatOption = Format.table,
 ) -> None:
     """Import your own files, whole or not at all. Changed files under an old name make a new version."""
     files = {"train": train or [], "dev": dev or [], "test": test or []}
     options = ReadOptions(reader, upos, tag_column, sentences, premise_first, positive or ())
+    options = replace(
+        options, caption=caption, where=where or (), colour_column=colour_column, object_column=object_column
+    )
     _report(registry.add_datasets(connect(), name, task, files, options), form)
 
 
@@ -79,6 +92,23 @@ def pull(
         say(f"{name} is ready. It is an input of jobs, not a data set.")
     if added or form is not Format.table:
         _report(added, form)
+
+
+@data.command()
+def sample(
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    seed: Annotated[int, typer.Option(help="Chooses which colours each vehicle has.")] = 0,
+) -> None:
+    """Draw a sample of vehicles in colours, with tables of English and Japanese captions for `data add`."""
+    from tracker.datasets.vehicles import write_sample
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise UserError(f"{folder} is not empty. Give a new folder.")
+        say(f"Wrote {' and '.join(map(str, write_sample(folder, seed).values()))}, with their pictures.")
+    except OSError as error:
+        raise UserError(f"Cannot write in {folder}: {error.strerror}. Give another folder.") from error
 
 
 @data.command("list")
@@ -129,7 +159,8 @@ def show(
             rows.append((f"example {example.key}", example.text))
             if example.parts:
                 beside_text = example.parts[2:] if dataset.task == "entailment" else example.parts[:2]
-                rows.append(("", f"  {' / '.join(filter(None, beside_text))}: {example.label or 'no answer'}"))
+                answer = f": {example.label or 'no answer'}" if TASKS[dataset.task].has_labels else ""
+                rows.append(("", f"  {' / '.join(filter(None, beside_text))}{answer}"))
             for spans, labels in example.targets[:3]:
                 rows.append(("", f"  {' '.join(f'[{example.text[a:b]}]' for a, b in spans)}: {', '.join(labels)}"))
     print_rows(("field", "value"), [(field, str(value)) for field, value in rows], form)

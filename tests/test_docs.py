@@ -18,6 +18,7 @@ from tracker.runs.study import read_study
         ("edge-probe", "edge-probing.md"),
         *((kind, "winograd.md") for kind in ("winograd", "perturb", "influence")),
         *((kind, "entailment.md") for kind in ("entailment", "entailment-mine")),
+        *((kind, "images.md") for kind in ("image-train", "image-generate")),
     ],
 )
 def test_options_are_documented_as_the_spec_describes_them(kind, page):

@@ -78,7 +78,7 @@ def test_sync_fills_an_mlflow_that_has_lost_its_runs(db, mlflow_server, empty_ml
 
 
 def test_backup_restores_whole(db, tmp_path, request):
-    sample = catalogue.add_sample(db)
+    sample = catalogue.add_sample(db, "sample-relations")
     backup = transfer.back_up(db, None)
     with pytest.raises(UserError, match="exists"):
         transfer.back_up(db, backup)

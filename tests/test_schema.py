@@ -69,7 +69,7 @@ def test_alembic_builds_the_schema_that_the_code_declares(tmp_path, database_url
 
 
 def test_older_database_is_upgraded_with_its_data(db, next_release):
-    sample, revision = catalogue.add_sample(db), store.revisions()[-1]
+    sample, revision = catalogue.add_sample(db, "sample-relations"), store.revisions()[-1]
     next_release("op.execute('CREATE TABLE added (x integer)')")
     if not db.is_sqlite:
         with pytest.raises(TrackerError, match="tracker db upgrade"):
@@ -92,7 +92,7 @@ def test_first_schema_keeps_its_scores_through_every_upgrade(tmp_path, database_
     with monkeypatch.context() as patch:
         patch.setattr(store, "MIGRATIONS", tmp_path / "first")
         store.upgrade(db)
-    catalogue.add_sample(db)
+    catalogue.add_sample(db, "sample-relations")
     with db.write() as connection:
         connection.exec_driver_sql(
             "INSERT INTO stored_scores SELECT 1, id, 0, label, 'x', 0.25, 0 FROM stored_examples"

@@ -37,7 +37,7 @@ def rows(db, query):
 
 
 def test_nothing_can_be_changed_or_written(db, tmp_path):
-    catalogue.add_sample(db)
+    catalogue.add_sample(db, "sample-relations")
     for statement in WRITES:
         with pytest.raises(UserError):
             rows(db, statement.format(file=tmp_path / "written"))
@@ -46,7 +46,7 @@ def test_nothing_can_be_changed_or_written(db, tmp_path):
 
 
 def test_queries_mean_the_same_on_both_databases(db):
-    catalogue.add_sample(db)
+    catalogue.add_sample(db, "sample-relations")
     assert rows(db, "select count(*) from examples where text like '%frost%' and ':x' = ':x' and '?' = '?';") == [(1,)]
     assert rows(
         db, "select x from (select 'a' as x union select name from datasets union select 'Z') t order by x"

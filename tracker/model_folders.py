@@ -34,7 +34,7 @@ def carry(db: Database, checkpoint: Checkpoint) -> None:
             "to workers. Put it on the Hugging Face hub (a private repository will do) and give its id."
         )
     log.info("Copying %s (%.0f MB) into the database for the workers.", folder, size / 1e6)
-    stored_files.put(db, {f"{_stored_name(checkpoint)}/{path.name}": path for path in files})
+    stored_files.put(db, {f"{_stored_name(checkpoint)}/{path.relative_to(folder)}": path for path in files})
     if not _is_intact(db, checkpoint):
         stored_files.remove(db, _stored_name(checkpoint))
         raise UserError(f"The files in {folder} changed while they were being copied. Submit again.")
@@ -56,12 +56,12 @@ def on_this_machine(db: Database, checkpoint: Checkpoint) -> Checkpoint:
         root.mkdir(parents=True, exist_ok=True)
         _remove_long_unused(root)
         with TemporaryDirectory(dir=root) as draft:
-            for name in names:
-                stored_files.write_out(db, name, Path(draft, Path(name).name))
             # File by file, since another slot may be filling or reading the same folder.
-            Path(copy.source).mkdir(exist_ok=True)
-            for path in list(Path(draft).iterdir()):
-                path.replace(Path(copy.source, path.name))
+            for name in names:
+                path = Path(copy.source, Path(name).relative_to(_stored_name(checkpoint)))
+                path.parent.mkdir(parents=True, exist_ok=True)
+                stored_files.write_out(db, name, Path(draft, path.name))
+                Path(draft, path.name).replace(path)
     os.utime(copy.source)
     return copy
 

@@ -22,6 +22,13 @@ PRESETS = {
     "roberta-large": "FacebookAI/roberta-large",
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
 }
+SENTENCE_PRESETS = {
+    "mpnet": "sentence-transformers/all-mpnet-base-v2",
+    "minilm": PRESETS["minilm"],
+    "multilingual-minilm": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "sbert-ja": "sonoisa/sentence-bert-base-ja-mean-tokens-v2",
+}
+EVERY_PRESET = PRESETS | SENTENCE_PRESETS
 # For each vision-and-language family, the configuration field that holds the width of a region's features.
 FEATURE_WIDTH_FIELDS = {"visual_bert": "visual_embedding_dim", "lxmert": "visual_feat_dim"}
 TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model")
@@ -77,11 +84,11 @@ class Model:
 def resolve_model(name: str, cache_folder: Path) -> tuple[Model, dict[str, Any]]:
     """Pin a preset, a folder or a hub id, in that order. The model's configuration comes with it."""
     path = Path(name).expanduser()
-    if name.lower() in PRESETS:
+    if name.lower() in EVERY_PRESET:
         name = name.lower()
         if path.is_dir():
             log.info("'%s' means the preset. For the folder of that name, write ./%s", name, path)
-        weights, folder = _on_hub(PRESETS[name], name)
+        weights, folder = _on_hub(EVERY_PRESET[name], name)
     elif name and path.is_dir():
         folder = path.resolve()
         name = str(folder)
@@ -123,7 +130,9 @@ def hub_commit(repository: str) -> str:
 
 
 def folder_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.suffix in _READ_SUFFIXES and path.is_file())
+    """sentence-transformers keeps its pooling and any further layers in numbered folders, such as 1_Pooling."""
+    modules = folder.glob("[0-9]*_*/*") if (folder / "modules.json").is_file() else ()
+    return sorted(path for path in (*folder.iterdir(), *modules) if path.suffix in _READ_SUFFIXES and path.is_file())
 
 
 def folder_revision(folder: Path, cache_folder: Path) -> str:
@@ -136,7 +145,7 @@ def folder_revision(folder: Path, cache_folder: Path) -> str:
     whole = hashlib.sha256()
     for path in files:
         with path.open("rb") as file:
-            whole.update(ascii(path.name).encode() + hashlib.file_digest(file, "sha256").digest())
+            whole.update(ascii(str(path.relative_to(folder))).encode() + hashlib.file_digest(file, "sha256").digest())
     with suppress(OSError), replacing(memo) as draft:
         draft.write_text(whole.hexdigest())
     return whole.hexdigest()
@@ -156,7 +165,7 @@ def _on_hub(repository: str, name: str, why: str = "") -> tuple[Checkpoint, Path
         status = getattr(getattr(error, "response", None), "status_code", None)
         cause = f"it answered {status}" if status else first_line(error)[:120].rstrip(".")
         if folder is None:
-            hint = "" if name in PRESETS or "/" in name else f" Is it a preset? {suggest(name, PRESETS)}"
+            hint = "" if name in EVERY_PRESET or "/" in name else f" Is it a preset? {suggest(name, EVERY_PRESET)}"
             raise UserError(
                 f"{why}Cannot get the model {repository} from the Hugging Face hub ({cause}).{hint} "
                 "To use a copy that you downloaded elsewhere, give its folder: --model PATH"

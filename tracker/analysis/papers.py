@@ -27,6 +27,7 @@ class Exhibit(NamedTuple):
 
 _PROBES = "probing.results:Probes"
 _CONTENDERS = "entailment.results:Contenders"
+_DECODERS, _SERIES = "imaging.results:trained", "imaging.results:degree_series"
 _GRIDS = "winograd.studies:name_studies"
 _RANKINGS = "winograd.rankings:top_names"
 
@@ -47,6 +48,9 @@ TABLES = {
         "Input formats by recall, precision and F, with McNemar marks.",
         ("select", "against"),
     ),
+    "images": Exhibit(_DECODERS, "imaging.tables:images", "Decoders' scores on unseen pictures, beside baselines."),
+    "colours": Exhibit(_DECODERS, "imaging.tables:colours", "Each colour's error, and its count in training."),
+    "degrees": Exhibit(_SERIES, "imaging.tables:degrees", "What words of degree add to lightness and chroma."),
     "winograd": Exhibit(
         "winograd.accuracy:accuracies", "winograd.accuracy:table", "Accuracy, overall and on name problems."
     ),
@@ -75,6 +79,8 @@ FIGURES = {
     "precision-recall": Exhibit(
         _CONTENDERS, "entailment.drawing:precision_recall", "Entailment runs' curves.", ("select",)
     ),
+    "colour-error": Exhibit(_DECODERS, "imaging.drawing:colour_error", "Colours' errors by their counts in training."),
+    "degrees": Exhibit(_SERIES, "imaging.drawing:degrees_figure", "Lightness and chroma against words of degree."),
     "sensitivity": Exhibit(_GRIDS, "winograd.drawing:sensitivity_figure", "Histograms of perturb runs' score_diff."),
     "name-effects": Exhibit(_GRIDS, "winograd.drawing:name_effects_figure", "Names ranked by effect, with intervals."),
     "influence": Exhibit(_RANKINGS, "winograd.drawing:influence_figure", "Correct names among queries' top examples."),

@@ -1,4 +1,4 @@
-"""Public corpora that `data pull` can bring, and the bundled sample."""
+"""Public corpora that `data pull` can bring, and the bundled samples."""
 
 import hashlib
 import logging
@@ -22,7 +22,8 @@ from tracker.errors import TrackerError, UserError, first_line, suggest
 from tracker.settings import Settings
 from tracker.stored_files import load_input, store_input
 
-SAMPLE = "sample-relations"
+# The bundled samples, with their tasks. The first of a task is used where no data set of it is registered.
+SAMPLES = {"sample-relations": "relations", "sample-vehicles": "captions", "sample-vehicles-ja": "captions"}
 RAW_FILES = "https://raw.githubusercontent.com"
 _HERE = Path(__file__).parent
 
@@ -111,25 +112,31 @@ def input_files(db: Database, entry: Entry) -> list[bytes]:
     return contents
 
 
-def add_sample(db: Database) -> Dataset:
-    files = {split: [_HERE / "sample" / f"{split}.txt"] for split in SPLITS}
-    credit = {"source": "Synthetic: model-written and model-labelled for this project, to try commands on."}
-    return registry.add_datasets(db, SAMPLE, ["relations"], files, ReadOptions("semeval"), credit, synthetic=True)[0][0]
+def add_sample(db: Database, name: str) -> Dataset:
+    with TemporaryDirectory(prefix="tracker-") as folder:
+        if SAMPLES[name] == "captions":
+            from tracker.datasets.vehicles import write_sample
+
+            files = {"train": [write_sample(Path(folder))["ja" if name.endswith("-ja") else "en"]]}
+        else:
+            files = {split: [_HERE / "sample" / f"{split}.txt"] for split in SPLITS}
+        credit = {"source": "Synthetic: model-written and model-labelled for this project, to try commands on."}
+        return registry.add_datasets(db, name, [SAMPLES[name]], files, None, credit, synthetic=True)[0][0]
 
 
 def find_datasets(db: Database, reference: str) -> list[Dataset]:
-    """Like `registry.matching`, but the sample needs no registering, and an unknown name is an error."""
+    """Like `registry.matching`, but a sample needs no registering, and an unknown name is an error."""
     if found := registry.matching(db, reference):
         return found
-    if reference == SAMPLE:
-        return [add_sample(db)]
+    if reference in SAMPLES:
+        return [add_sample(db, reference)]
     corpus, _, task = reference.partition("/")
     if corpus in entries() and not registry.matching(db, corpus) and task in ("", *entries()[corpus].tasks):
         raise UserError(f"'{reference}' is not registered yet. Bring it with `tracker data pull {corpus}`.")
     if Path(reference).exists():
         raise UserError(f"'{reference}' is a path, not a data set's name. Register it first with `tracker data add`.")
     corpora = [name for name, entry in entries().items() if entry.tasks]
-    known = {*registry.newest_versions(db), *corpora, SAMPLE}
+    known = {*registry.newest_versions(db), *corpora, *SAMPLES}
     raise UserError(f"Unknown data set '{reference}'. {suggest(reference, known)}")
 
 

@@ -1,7 +1,8 @@
 """The plain records that readers give and jobs take."""
 
+import hashlib
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tracker.errors import excerpt
 
@@ -37,7 +38,7 @@ class Record(NamedTuple):
     split: str | None = None
     # Of a task without targets: the record's own label, if known, and the values of its task's `parts` table.
     label: str = ""
-    parts: tuple[str, ...] = ()
+    parts: tuple[Any, ...] = ()
     # Records of one family stay in one split. By default, a family is the records with one text.
     family: str | None = None
 
@@ -50,7 +51,7 @@ class Example(NamedTuple):
     text: str
     targets: tuple[Target, ...]
     label: str = ""
-    parts: tuple[str, ...] = ()
+    parts: tuple[Any, ...] = ()
 
 
 def split_named(cell: str) -> str | None:
@@ -58,6 +59,11 @@ def split_named(cell: str) -> str | None:
     if split and split not in SPLITS:
         raise ValueError(f"expected train, dev or test as the split, found {excerpt(cell)}.")
     return split or None
+
+
+def text_hash(text: str) -> int:
+    """63 bits that are the same on every machine, whatever the seed."""
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1
 
 
 def join_labels(labels: Iterable[str]) -> str:

@@ -12,9 +12,9 @@ import sqlalchemy as sa
 
 from tracker.database import Database, bulk_insert
 from tracker.datasets.formats.reading import ReadOptions
-from tracker.datasets.records import Example, Target, split_labels
+from tracker.datasets.records import Example, Target, split_labels, text_hash
 from tracker.datasets.sources import find_sources
-from tracker.datasets.staging import Staging, scratch_database, text_hash
+from tracker.datasets.staging import Staging, scratch_database
 from tracker.datasets.tasks import TASKS, task_named
 from tracker.errors import UserError, excerpt
 from tracker.schema.columns import Now, metadata
@@ -63,6 +63,9 @@ def add_datasets(
             options = options or ReadOptions()
             if (options.positive or options.premise_first) and list(chosen) != ["entailment"]:
                 raise UserError("--positive and --premise-first are for --task entailment.")
+            of_captions = options.caption is not None or options.where or options.colour_column or options.object_column
+            if of_captions and list(chosen) != ["captions"]:
+                raise UserError("--caption, --where, --colour-column and --object-column are for --task captions.")
             sources, notes = find_sources(files, list(chosen), options.reader)
             staged = {}
             for task in chosen.values():

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from tracker.datasets.formats import READERS, choose_reader
 from tracker.datasets.formats.winogrande import paired_answers
-from tracker.datasets.records import SPLITS
+from tracker.datasets.records import SPLITS, split_named
 from tracker.errors import FileError, UserError
 
 _ABOUT_THE_CORPUS = re.compile(r"(readme|licen[cs]e|copying|changelog)(\.\w+)?|.*\.md|thumbs\.db|desktop\.ini", re.I)
+_CAPTION_TABLE = re.compile(r"(metadata|captions)\.(csv|tsv|jsonl)(\.gz)?", re.I)
 _ONTONOTES_GOLD = ("gold_conll", "gold_conll.gz")
 
 
@@ -25,6 +27,8 @@ def find_sources(
     files: Mapping[str, Sequence[Path]], tasks: Sequence[str], reader: str | None
 ) -> tuple[dict[str, list[Source]], list[str]]:
     """Each task's files, and remarks on what was left out of folders."""
+    if list(tasks) == ["captions"]:
+        files = _caption_tables(files)
     by_task: dict[str, list[Source]] = {task: [] for task in tasks}
     remarks = []
     for split in SPLITS:
@@ -34,7 +38,7 @@ def find_sources(
         for given, everything in listed:
             wanted = _data_among(everything) if given.is_dir() else everything
             found = [
-                Source(split, path, choose_reader(path, reader), answers.get(path))
+                Source(split, path, choose_reader(path, reader, tasks[0]), answers.get(path))
                 for path in wanted
                 if path not in answers.values()
             ]
@@ -57,6 +61,34 @@ def find_sources(
         if not sources:
             raise UserError(f"None of these files is in a format that gives the task '{task}'.")
     return by_task, [remark.encode(errors="replace").decode() for remark in remarks]
+
+
+def _caption_tables(files: Mapping[str, Sequence[Path]]) -> dict[str, list[Path]]:
+    """A folder stands for its metadata files. Given as train, its test/ and the like go to splits that have no file."""
+    tables: dict[str, list[Path]] = {split: [] for split in SPLITS}
+    for split in SPLITS:
+        for given in files.get(split, ()):
+            found = _files_at(given)
+            if given.is_dir():
+                found = [path for path in found if _CAPTION_TABLE.fullmatch(path.name)]
+            if not found:
+                raise FileError(
+                    given, None, "has no metadata.csv or metadata.jsonl. Name the table of pictures itself."
+                )
+            for path in found:
+                own = _split_of_folder(path.relative_to(given)) or split
+                if own == split or (split == "train" and not files.get(own)):
+                    tables[own].append(path)
+            if not tables[split] and split != "train":
+                raise FileError(given, None, f"has folders for other splits, but none for {split}.")
+    return tables
+
+
+def _split_of_folder(path: Path) -> str | None:
+    for folder in path.parts[:-1]:
+        with suppress(ValueError):
+            return split_named(folder)
+    return None
 
 
 def _files_at(path: Path) -> list[Path]:

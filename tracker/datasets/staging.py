@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from tracker.datasets.formats import READERS
 from tracker.datasets.formats.reading import Reading, ReadOptions
-from tracker.datasets.records import LABEL_SEPARATOR, SPLITS, Record, Span, join_labels
+from tracker.datasets.records import LABEL_SEPARATOR, SPLITS, Record, Span, join_labels, text_hash
 from tracker.datasets.sources import Source
 from tracker.datasets.tasks import Task
 from tracker.errors import FileError, TrackerError, UserError, excerpt
@@ -37,12 +37,7 @@ class Staged(NamedTuple):
     # Each target's spans, and its labels joined.
     targets: list[tuple[tuple[Span, ...], str]]
     label: str
-    parts: tuple[str, ...]
-
-
-def text_hash(text: str) -> int:
-    """63 bits that are the same on every machine, whatever the seed."""
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1
+    parts: tuple[Any, ...]
 
 
 @contextmanager
@@ -192,19 +187,23 @@ class Staging:
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         empty_parts: Counter[int] = Counter()
         for split, key, text, targets, label, parts in self:
-            digests[split].update(json.dumps([key, text, label, parts] if parts else [key, text, targets]).encode())
+            # A picture counts by the hash of its pixels beside it, since the bytes of a PNG vary with its encoder.
+            texts = [part for part in parts if not isinstance(part, bytes)]
+            digests[split].update(json.dumps([key, text, label, texts] if parts else [key, text, targets]).encode())
             counts[split]["examples"] += 1
             counts[split]["targets"] += len(targets) or bool(label)
             for place, part in enumerate(parts):
                 empty_parts[place] += not part
         whole = " ".join([self._task.name, *(digests[split].hexdigest() for split in SPLITS)])
         sizes = {split: dict(counts[split]) for split in SPLITS if split in counts}
-        texts = "SELECT text_hash FROM staged WHERE split = ?"
+        hashes = "SELECT text_hash FROM staged WHERE split = ?"
         for both in combinations(sizes, 2):
-            if shared := self._scratch.execute(f"SELECT count(*) FROM ({texts} INTERSECT {texts})", both).fetchone()[0]:
+            if shared := self._scratch.execute(f"SELECT count(*) FROM ({hashes} INTERSECT {hashes})", both).fetchone()[
+                0
+            ]:
                 self._notes.append(f"{shared:,} texts are in both {' and '.join(both)}.")
         for split, size in sizes.items():
-            if self._task.parts and (unlabelled := size["examples"] - size["targets"]):
+            if self._task.parts and self._task.has_labels and (unlabelled := size["examples"] - size["targets"]):
                 self._notes.append(f"{unlabelled:,} {split} examples have no answer, so they count in no metric.")
         shape = {"splits": sizes, "labels": len(self._labels), "spans": self._spans, "single_words": self._single_words}
         details = {**shape, "empty_parts": list(empty_parts.values()), "files": self._sources, "notes": self._notes}

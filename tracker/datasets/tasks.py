@@ -17,6 +17,7 @@ class Task:
     parts: str | None = None
     # A pool to mine may be given as train.
     takes_unlabelled_train: bool = False
+    has_labels: bool = True
 
 
 PROBING_TASKS = {
@@ -37,6 +38,7 @@ TASKS = {
     **PROBING_TASKS,
     "winograd": Task("winograd", 0, parts="stored_options"),
     "entailment": Task("entailment", 0, parts="stored_patterns", takes_unlabelled_train=True),
+    "captions": Task("captions", 0, parts="stored_pictures", takes_unlabelled_train=True, has_labels=False),
 }
 
 

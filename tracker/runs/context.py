@@ -33,6 +33,8 @@ from tracker.schema.runs import checkpoints, run_notes, run_provenance, runs
 from tracker.stored_files import load_input
 
 _PROGRESS_SECONDS = 0.5
+# Listings show a metric of the last of these that has it.
+_HEADLINE_SPLITS = ("train", "dev", "test", "pool", "held-out", "generated")
 _ARTIFACT_NAME = re.compile(r"\w[\w.-]{0,199}")
 
 
@@ -268,9 +270,12 @@ class RunContext:
 
     def add_file(self, name: str, content: bytes) -> None:
         """A figure or another small file. It is kept in the database, and shows in MLflow."""
-        if not _ARTIFACT_NAME.fullmatch(name):
-            raise TrackerError(f"{name!r} cannot name an artifact. Use letters, digits and . _ -")
-        self._add(results.stored_artifacts, [(self._run_id, name, len(content), None, content)])
+        self.add_rows(results.stored_artifacts, [_file_row(name, content)])
+
+    def commit_file(self, name: str, content: bytes) -> None:
+        """Like `add_file`, but stored at once. One that an earlier attempt stored is kept."""
+        if not self.committed(results.stored_artifacts, name=name):
+            self.commit_chunk({results.stored_artifacts: [_file_row(name, content)]})
 
     def add_model(self, write: Callable[[Path], None]) -> None:
         """The trained model, which `write` saves into the folder that it is given."""
@@ -286,7 +291,7 @@ class RunContext:
         self._add(run_notes, [(self._run_id, position, text) for position, text in enumerate(self._notes)])
         headline = {
             name: self.metrics[split, name]
-            for split in ("train", "dev", "test", "pool")
+            for split in _HEADLINE_SPLITS
             for name in self.spec.headline
             if (split, name) in self.metrics
         }
@@ -313,6 +318,12 @@ class RunContext:
         later = history.delete().where(history.c.run_id == self._run_id)
         with lifecycle.fenced(self._db, self._attempt) as connection:
             connection.execute(later if step is None else later.where(history.c.step > step))
+
+
+def _file_row(name: str, content: bytes) -> Sequence[object]:
+    if not _ARTIFACT_NAME.fullmatch(name):
+        raise TrackerError(f"{name!r} cannot name an artifact. Use letters, digits and . _ -")
+    return name, len(content), None, content
 
 
 def _finite(what: str, value: float) -> float:

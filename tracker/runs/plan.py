@@ -163,10 +163,11 @@ def _datasets(submission: Submission, spec: JobSpec, parent: Parent | None) -> S
         found = [dataset for dataset in named if dataset.task in job.tasks]
         if not found:
             raise UserError(f"'{reference}' is for task {named[0].task}, but {job.kind} takes {', '.join(job.tasks)}.")
-    if any(dataset.synthetic for dataset in found):
+    for sample in (dataset for dataset in found if dataset.synthetic):
+        real = "pull semeval2010-task8" if sample.task == "relations" else "add"
         submission.say(
-            f"Using {catalogue.SAMPLE}, a small synthetic sample: its scores say little about a model. "
-            "For real data, run `tracker data pull semeval2010-task8`."
+            f"Using {sample.name}, a small synthetic sample: its scores say little about a model. "
+            f"For real data, run `tracker data {real}`."
         )
     return found
 
@@ -175,8 +176,8 @@ def _every_dataset(submission: Submission, job: type[JobSpec]) -> list[Dataset]:
     registered = registry.newest_versions(submission.db).values()
     fitting = [dataset for dataset in registered if dataset.task in job.tasks and not dataset.synthetic]
     trainable = [dataset for dataset in fitting if dataset.size("train")]
-    if not fitting and "relations" in job.tasks:
-        return [catalogue.add_sample(submission.db)]
+    if not fitting and (samples := [name for name, task in catalogue.SAMPLES.items() if task in job.tasks]):
+        return [catalogue.add_sample(submission.db, samples[0])]
     if not fitting:
         raise UserError(f"No data set for {job.kind} is registered. Add one with `tracker data add` or `data pull`.")
     for dataset in fitting:

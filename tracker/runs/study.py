@@ -11,7 +11,7 @@ from tracker.datasets import catalogue
 from tracker.datasets.formats.lines import numbered_lines
 from tracker.errors import FileError, TrackerError, UserError, excerpt, suggest
 from tracker.jobs.registry import spec_class
-from tracker.models import PRESETS
+from tracker.models import EVERY_PRESET
 from tracker.runs.submit import Job
 
 RECIPES = Path(__file__).parent.parent / "studies"
@@ -135,6 +135,6 @@ def _single(values: list[Any]) -> str:
 
 def _located(value: object, folder: Path) -> object:
     """A path is taken from the study's own folder."""
-    if isinstance(value, str) and value and value.lower() not in PRESETS and (folder / value).exists():
+    if isinstance(value, str) and value and value.lower() not in EVERY_PRESET and (folder / value).exists():
         return str((folder / value).absolute())
     return value

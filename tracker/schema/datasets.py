@@ -50,6 +50,15 @@ stored_patterns = sa.Table(
     *(sa.Column(name, TEXT, nullable=False) for name in ("premise", "hypothesis", "classes", "nouns")),
 )
 
+# `colour` and `object` may be empty. `sha256` is of the pixels.
+stored_pictures = sa.Table(
+    "stored_pictures",
+    metadata,
+    sa.Column("example_id", BIG_ID, primary_key=True, autoincrement=False),
+    *(sa.Column(name, TEXT, nullable=False) for name in ("colour", "object", "sha256")),
+    sa.Column("png", sa.LargeBinary, nullable=False),
+)
+
 # Spans are half-open ranges of characters in the example's text. Here and in stored_scores `example_id` has no
 # foreign key, whose check on every row would take PostgreSQL longer than the write itself.
 stored_targets = sa.Table(

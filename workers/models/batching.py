@@ -34,6 +34,18 @@ def shuffled(count: int, size: int, seed: int, step: int) -> Indices:
     return _permutation(count, seed, epoch)[position * size : (position + 1) * size]
 
 
+def even_batches(count: int, size: int) -> int:
+    """How many `evenly_shuffled` makes of an epoch."""
+    return min(-(-count // size), count // 2)
+
+
+def evenly_shuffled(count: int, size: int, seed: int, step: int) -> Indices:
+    """Like `shuffled`, for batch normalisation: batches differ in size by one at most, and none has a single item."""
+    batches = even_batches(count, size)
+    epoch, position = divmod(step, batches)
+    return _permutation(count, seed, epoch)[position::batches].copy()
+
+
 @lru_cache(maxsize=1)
 def _permutation(count: int, seed: int, epoch: int) -> Indices:
     return np.random.default_rng([seed, epoch]).permutation(count)

@@ -22,12 +22,14 @@ _IMPLAUSIBLE_LENGTH = 1_000_000
 
 
 def load_config(checkpoint: Checkpoint) -> Any:
-    return _load(AutoConfig.from_pretrained, checkpoint)
+    return load_pinned(AutoConfig.from_pretrained, checkpoint)
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> PreTrainedTokenizerBase:
     # A "[SEP]" in a user's sentence is text.
-    tokenizer: PreTrainedTokenizerBase = _load(AutoTokenizer.from_pretrained, checkpoint, split_special_tokens=True)
+    tokenizer: PreTrainedTokenizerBase = load_pinned(
+        AutoTokenizer.from_pretrained, checkpoint, split_special_tokens=True
+    )
     # Given no vocabulary file, transformers builds a tokenizer that turns every word into the unknown token.
     if len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
         raise TrackerError(f"The tokenizer of {checkpoint.source} has no vocabulary. Download or save it again.")
@@ -59,7 +61,7 @@ def load_with_head(
     """In float32. Only with a `head_seed` may the checkpoint lack the head, which is then drawn for training."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(head_seed or 0)
-        network, info = _load(
+        network, info = load_pinned(
             auto_class.from_pretrained, weights, dtype=torch.float32, output_loading_info=True, **options
         )
     body, pooler = f"{network.base_model_prefix}.", f"{network.base_model_prefix}.pooler."
@@ -73,6 +75,11 @@ def load_with_head(
         )
     loaded: PreTrainedModel = network.eval()
     return loaded
+
+
+def check_weights(weights: Checkpoint) -> None:
+    """For a model that another library loads, which would fill any gaps at random."""
+    _pretrained(weights, torch.float32)
 
 
 def has_segments(network: PreTrainedModel) -> bool:
@@ -90,7 +97,7 @@ def max_length(network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
 
 
 def _pretrained(weights: Checkpoint, dtype: torch.dtype) -> Any:
-    network, info = _load(AutoModel.from_pretrained, weights, dtype=dtype, output_loading_info=True)
+    network, info = load_pinned(AutoModel.from_pretrained, weights, dtype=dtype, output_loading_info=True)
     _refuse_missing(weights, {key for key in info["missing_keys"] if key.split(".")[0] not in _UNUSED_PARTS})
     return network
 
@@ -134,7 +141,7 @@ def _visualbert_from(bert: PreTrainedModel) -> Any:
     return network
 
 
-def _load(from_pretrained: Callable[..., Any], checkpoint: Checkpoint, **options: Any) -> Any:
+def load_pinned(from_pretrained: Callable[..., Any], checkpoint: Checkpoint, **options: Any) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     if not checkpoint.is_folder:

@@ -43,12 +43,13 @@ class Plateau:
 class Schedule:
     max_steps: int
     validate_every: int
-    clip: float
+    clip: float | None
     plateau: Plateau | None = None
     # The rate rises from 0 over this many steps, and then falls to 0 at the end. None leaves it as it is.
     warm_up: int | None = None
     # Steps between points of the loss curve, besides those at validations.
     log_every: int | None = None
+    validation_split: str = "dev"
 
     def rate_factor(self, step: int) -> float:
         """For a step counted from 0."""
@@ -86,7 +87,8 @@ class Learner:
     def step(self, loss: torch.Tensor, schedule: Schedule) -> None:
         for group in self.optimizer.param_groups:
             group["lr"] = self.standing.lr * schedule.rate_factor(self.standing.step)
-        _clip(self.parameters, schedule.clip)
+        if schedule.clip:
+            _clip(self.parameters, schedule.clip)
         self.optimizer.step()
         self.loss_sum += loss
         self.standing.step += 1
@@ -101,10 +103,10 @@ class Learner:
             raise TrackerError(f"Training diverged: the loss is not finite at step {standing.step}. Lower --lr.")
         if scores:
             shown = ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
-            print(f"step {standing.step}: loss {loss:.4f}; dev {shown} {self.name}".rstrip())
+            print(f"step {standing.step}: loss {loss:.4f}; {schedule.validation_split} {shown} {self.name}".rstrip())
             if schedule.plateau and _is_best(standing, scores[schedule.plateau.select], schedule.plateau):
                 self.best = _copy_of(self.model)
-        return {"train": {"loss": loss, "lr": self.optimizer.param_groups[0]["lr"]}, "dev": scores}
+        return {"train": {"loss": loss, "lr": self.optimizer.param_groups[0]["lr"]}, schedule.validation_split: scores}
 
 
 # Given a step's number from 0, a number of parts and some learners: each part's share of their losses, in turn.
@@ -148,7 +150,7 @@ def train(
 def _reviewed(
     learners: Sequence[Learner], validations: Sequence[Mapping[str, float]], schedule: Schedule
 ) -> dict[str, dict[str, float]]:
-    curves: dict[str, dict[str, float]] = {"train": {}, "dev": {}}
+    curves: dict[str, dict[str, float]] = {"train": {}, schedule.validation_split: {}}
     for learner, scores in zip(learners, validations, strict=True):
         for split, values in learner.review(scores, schedule).items():
             curves[split] |= {f"{name} {learner.name}".rstrip(): value for name, value in values.items()}

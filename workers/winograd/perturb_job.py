@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from tracker.analysis.pictures import png
 from tracker.analysis.winograd import drawing
 from tracker.analysis.winograd.effects import NameResults, ProblemGrid
-from tracker.datasets.staging import text_hash
+from tracker.datasets.records import text_hash
 from tracker.jobs.perturb import PerturbSpec, first_pass_size, screening_rounds
 from tracker.jobs.shards import is_in_shard
 from tracker.runs.context import RunContext

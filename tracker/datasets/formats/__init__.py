@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tracker.datasets.formats import (
     bio,
+    captions,
     conll2012,
     jiant,
     ontogum,
@@ -52,10 +53,13 @@ READERS = {
     "bio": Reader(bio.recognises, bio.read, bio.TASKS),
     "ptb": Reader(penn.recognises, penn.read, penn.TASKS),
     "levy-holt": Reader(triples.recognises, pattern_pairs.read_levy_holt, pattern_pairs.TASKS),
+    # Nearly any columns will do for these, so it is the task that chooses them.
+    "captions": Reader(lambda line: False, captions.read_json, captions.TASKS),
+    "captions-table": Reader(lambda line: False, captions.read_table, captions.TASKS),
 }
 
 
-def choose_reader(path: Path, asked: str | None) -> str:
+def choose_reader(path: Path, asked: str | None, task: str = "") -> str:
     if asked:
         if asked.lower() not in READERS:
             raise UserError(f"Unknown reader '{asked}'. {suggest(asked, READERS)}")
@@ -65,6 +69,8 @@ def choose_reader(path: Path, asked: str | None) -> str:
     line = None
     # Line by line, since XML names its own encoding and need not be UTF-8 further down.
     for line in islice(written, LINES_TO_TELL):
+        if task in captions.TASKS:
+            return "captions" if line.lstrip().startswith("{") else "captions-table"
         for name, reader in READERS.items():
             if reader.recognises(line):
                 return name

@@ -18,6 +18,12 @@ class ReadOptions:
     premise_first: bool = False
     # The labels that mean entailment. If there are any, every other label means its absence.
     positive: Sequence[str] = ()
+    # A template with columns' names in braces.
+    caption: str | None = None
+    # Each is COLUMN=VALUE.
+    where: Sequence[str] = ()
+    colour_column: str | None = None
+    object_column: str | None = None
 
 
 @dataclass(frozen=True)
@@ -28,3 +34,5 @@ class Reading:
     answers: Path | None = None
     # How often each remark applies. A remark reads on from its count: "12" "words have no tag, so ...".
     remarks: Counter[str] = field(default_factory=Counter)
+    # How each column's values were first spelt, by the column and the value in lower case.
+    spellings: dict[tuple[str, str], str] = field(default_factory=dict)
