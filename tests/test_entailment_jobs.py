@@ -170,8 +170,8 @@ def test_test_labels_choose_nothing_in_tuning(home):
     assert all(run["reused"] for run in home.json(*TRAIN, "--tune", "--select", "f1", "--batch-size", 8))
 
 
-def test_killed_mining_resumes_and_shards_add_up(home, database_url):
-    home.environment["TRACKER_DATABASE_URL"] = database_url or ""
+def test_killed_mining_resumes_and_shards_add_up(home, postgres):
+    home.environment["TRACKER_DATABASE_URL"] = postgres.new_database()
     prepare(home)
     add_pairs(home, "pool", train=planted_pairs(41_000, 3, labelled=False))
     home.run(*TRAIN, "--lr", 0.003, "--detach")

@@ -35,6 +35,8 @@ CONTRACT = {
     "influence_rankings": "run_id, query, problem, correct_name, wrong_name, rank, train_example, train_text, "
     "train_answer, influence",
     "mined_pairs": "run_id, example, premise, hypothesis, score",
+    "images": "run_id, split, caption, colour, object, artifact, mse, ssim, delta_e, lightness, chroma, "
+    "colour_correct, object_correct",
     "artifacts": "run_id, name, bytes",
 }
 

@@ -249,8 +249,8 @@ def test_skew_planted_in_train_is_found(home):
     assert min(net[name] for name in WOMEN[:2]) > 0 > max(net[name] for name in MEN[2:])
 
 
-def test_killed_perturb_run_resumes_without_scoring_a_problem_again(home, database_url):
-    home.environment["TRACKER_DATABASE_URL"] = database_url or ""
+def test_killed_perturb_run_resumes_without_scoring_a_problem_again(home, postgres):
+    home.environment["TRACKER_DATABASE_URL"] = postgres.new_database()
     prepare(home)
     problems = [part for n in range(4) for twin in "12" for part in ("--problem", f"p{n}-{twin}")]
     command = ("submit", "perturb", "--model", "./masked", "--names", "63.txt", *problems)
@@ -261,9 +261,9 @@ def test_killed_perturb_run_resumes_without_scoring_a_problem_again(home, databa
     home.wait_until_quiet()
     done = home.value("select count(*) from problem_sensitivity")
     assert done < 8 and home.value("select count(*) from name_pair_scores") == 3905 * done
-    home.run(*command)
-    assert f"Scoring {3906 * (8 - done):,} inputs; {done} problems were done before." in home.log(1)
+    home.run(*command, "--detach")
     home.run(*command, "--force")
+    assert f"Scoring {3906 * (8 - done):,} inputs; {done} problems were done before." in home.log(1)
     for view in ("name_pair_scores", "problem_sensitivity", "problem_name_effects", "name_effects", "metrics"):
         resumed, whole = (home.sql(f"select * from {view} where run_id = {run} order by 2, 3, 4") for run in (1, 2))
         assert [row[1:] for row in resumed] == [row[1:] for row in whole], view

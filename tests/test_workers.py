@@ -209,11 +209,14 @@ def test_copied_history_answers_alike_and_goes_on_in_the_lab(lab, home, tiny_ber
     home.wait_until_quiet()
     url = lab.variables["TRACKER_DATABASE_URL"]
     assert "4 run(s) and 3 model file(s)" in home.run("db", "copy", url, MLFLOW_TRACKING_URI=lab.mlflow.url).stderr
+    copied = 0
     for name, columns in CONTRACT.items():
         # The lab's MLflow gives its copies ids of its own.
         columns = columns.replace("mlflow_run_id, ", "")
         query = f"select {columns} from {name} order by {columns}"
-        assert lab.user.json("sql", query) == home.json("sql", query) != [], name
+        assert lab.user.json("sql", query) == (rows := home.json("sql", query)), name
+        copied += bool(rows)
+    assert copied >= 11
     assert lab.user.json("summary") == home.json("summary")
     copies = lab.mlflow.runs()
     assert all(copies[uuid][0][0] == copy for uuid, copy in lab.user.sql("select uuid, mlflow_run_id from runs"))

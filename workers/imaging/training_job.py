@@ -109,12 +109,13 @@ def _add_baselines(context: RunContext, gallery: Gallery, split: str, vectors: t
         found = inputs.averages(gallery.measure(pictures, [gallery.cells[place] for place in places], places))
         context.add_metrics(split, {f"{name}_{metric}": value for metric, value in found.items()})
     kinds = {"real": gallery.pictures[places], "nearest caption": baselines["nearest_caption"], "drawn": drawn[places]}
-    tiles = {}
-    for number, at in enumerate(_spread(range(len(places)), _COMPARED)):
+    tiles, shown = {}, _spread(range(len(places)), _COMPARED)
+    for number, at in enumerate(shown):
         band, column = divmod(number, _COMPARED_A_ROW)
         for row, (kind, pictures) in enumerate(kinds.items(), band * len(kinds)):
             tiles[row, column] = Tile(pictures[at], gallery.captions[places[at]] if kind == "drawn" else "")
-    inputs.add_sheet(context, f"compared_{split}", f"{_title(context)}, {split}", tiles, [*kinds] * (band + 1))
+    rows = [*kinds] * math.ceil(len(shown) / _COMPARED_A_ROW)
+    inputs.add_sheet(context, f"compared_{split}", f"{_title(context)}, {split}", tiles, rows)
 
 
 def _add_colour_errors(context: RunContext, gallery: Gallery, split: str, measures: Sequence[Measures]) -> None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -78,7 +78,6 @@ def degree_series(db: Database, experiment: str | None, run_ids: Sequence[int]) 
     drawn = sa.select(runs.c.model, runs.c.parent_id, stored_images).join_from(runs, stored_images)
     chosen = drawn.where(chosen_runs(db, experiment, run_ids), stored_images.c.split == "degree")
     shades: dict[str, list[Shade]] = defaultdict(list)
-    row: Any
     for row in db.rows(chosen.order_by(*stored_images.primary_key)):
         shade = Shade(Cell(row.colour, row.object), row.word, row.lightness, row.chroma)
         shades[f"{Path(row.model).name}, run {row.parent_id}"].append(shade)

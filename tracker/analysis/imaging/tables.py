@@ -16,8 +16,12 @@ _FORMS = {
     "colour_accuracy": "{:.0%}",
     "object_accuracy": "{:.0%}",
 }
-_PREFIXES = {"decoder": "", "nearest caption": "nearest_caption_", "same object": "same_object_"}
-_PREFIXES["mean picture"] = "mean_picture_"
+_PREFIXES = {
+    "decoder": "",
+    "nearest caption": "nearest_caption_",
+    "same object": "same_object_",
+    "mean picture": "mean_picture_",
+}
 
 
 def images(settings: Sequence[Trained]) -> Listing:
