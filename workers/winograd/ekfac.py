@@ -13,6 +13,8 @@ import torch
 from workers.models.kernels import product
 from workers.winograd.gradients import Directions, Factors, Traced, wrong_probability
 
+_BLOCK = 192
+
 
 @dataclass(frozen=True)
 class Curvature:
@@ -93,10 +95,12 @@ def _by_inputs(layers: dict[str, Factors]) -> Iterable[list[str]]:
 
 
 def _add_moment(moments: dict[str, torch.Tensor], name: str, rows: torch.Tensor) -> None:
-    if len(rows):
-        _add(moments, name, product(rows.T, rows))
-    else:
-        moments.setdefault(name, rows.T @ rows)
+    """Only the blocks of the lower triangle, which is all that `eigh` reads."""
+    if name not in moments:
+        moments[name] = rows.new_zeros(rows.shape[1], rows.shape[1])
+    for start in range(0, rows.shape[1], _BLOCK) if len(rows) else ():
+        end = start + _BLOCK
+        moments[name][start:end, :end] += product(rows[:, start:end].T, rows[:, :end])
 
 
 def _add(totals: dict[str, torch.Tensor], name: str, value: torch.Tensor) -> None:

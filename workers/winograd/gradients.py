@@ -17,7 +17,7 @@ from torch import nn
 from workers.models.kernels import product
 
 # Of the examples' gradients, as many numbers as stay in a processor's cache, or as keep a GPU busy.
-_TILE_NUMBERS = {"cpu": 1 << 15, "cuda": 1 << 18}
+_TILE_NUMBERS = {"cpu": 1 << 17, "cuda": 1 << 18}
 _LAYER_NUMBER = re.compile(r"\.(\d+)\.")
 
 Layers = dict[str, nn.Linear]
