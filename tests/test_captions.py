@@ -54,8 +54,10 @@ def test_recolouring(caption, cell, word, expected):
 def test_control_reads_attributes_or_the_longest_names():
     notes, control = [], OneHot([Cell("blue", "car"), Cell("light blue", "minicar")])
     captions = ["whatever", "a Light Blue minicar", "a teal car"]
-    vectors = control(captions, [Cell("blue", "minicar"), Cell("", ""), Cell("", "")], notes.append)
-    assert vectors.tolist() == [[1, 0, 0, 1], [0, 1, 0, 1], [0, 0, 1, 0]]
+    cells = [Cell("blue", "minicar"), Cell("", ""), Cell("", "")]
+    # The second number of RandomState(0) is 0.4002.
+    assert control(["blue"], cells[1:2], print)[0, 1] == pytest.approx(0.4002, abs=1e-4)
+    assert control.columns(captions, cells, notes.append).tolist() == [[1, 0, 0, 1], [0, 1, 0, 1], [0, 0, 1, 0]]
     assert notes == ["1 captions have no colour of training's, so the control reads none there."]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from tracker.captions import Cell, NameFinder
@@ -10,6 +11,7 @@ from tracker.models import Checkpoint
 from workers.models.loading import check_weights, load_pinned
 
 Note = Callable[[str], None]
+_MIXED_WIDTH = 768
 
 
 class SentenceVectors:
@@ -34,12 +36,22 @@ class SentenceVectors:
 
 
 class OneHot:
-    """A column for each colour and each object of training."""
+    """A column for each colour and each object of training, mixed by a fixed random matrix.
+
+    The mixing adds no knowledge. But on a few sparse columns the decoder does far worse with unseen pairs, and so weak
+    a control would flatter any encoder.
+    """
 
     def __init__(self, train: Sequence[Cell]) -> None:
         self._names = [sorted(set(names)) for names in zip(*train, strict=True)]
 
     def __call__(self, captions: Sequence[str], cells: Sequence[Cell], note: Note) -> torch.Tensor:
+        columns = self.columns(captions, cells, note)
+        # A saved decoder needs the same matrix for ever, and only this generator of NumPy's promises that.
+        mixing = np.random.RandomState(0).standard_normal((columns.shape[1], max(_MIXED_WIDTH, columns.shape[1])))
+        return columns @ torch.from_numpy(mixing).float()
+
+    def columns(self, captions: Sequence[str], cells: Sequence[Cell], note: Note) -> torch.Tensor:
         """A caption without attributes of its own gets those that it names."""
         parts = []
         for part, (what, names) in enumerate(zip(Cell._fields, self._names, strict=True)):
