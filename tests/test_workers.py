@@ -214,7 +214,8 @@ def test_copied_history_answers_alike_and_goes_on_in_the_lab(lab, home, tiny_ber
         # The lab's MLflow gives its copies ids of its own.
         columns = columns.replace("mlflow_run_id, ", "")
         query = f"select {columns} from {name} order by {columns}"
-        assert lab.user.json("sql", query) == (rows := home.json("sql", query)), name
+        rows = home.json("sql", query)
+        assert lab.user.json("sql", query) == rows, name
         copied += bool(rows)
     assert copied >= 11
     assert lab.user.json("summary") == home.json("summary")
