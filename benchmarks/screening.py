@@ -1,10 +1,11 @@
-"""How often --screen's intervals hold the exact score_diff, on real problems with a small fine-tuned model."""
+"""How often --screen's intervals hold the exact score_diff, on real problems with a small masked model."""
 
 import argparse
 
 import numpy as np
 
 from benchmarks import winogrande
+from tests.support.winograd import head_of
 from tracker.jobs.perturb import screening_rounds
 from tracker.mentions import template_of
 from workers.winograd.grids import Screening, score_grid
@@ -16,8 +17,8 @@ def main():
     parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")
     parser.add_argument("--problems", type=int, default=100)
     options = parser.parse_args()
-    # Long enough on few enough problems to learn them by heart, so that its scores spread and saturate.
-    head = quick_twin(winogrande.fine_tuned(options.model, winogrande.name_problems("train")[:2000:2], 3e-4, 6))
+    # Zero-shot, since so small a model learns nothing from fine-tuning, and would give every pair nearly one score.
+    head = quick_twin(head_of(options.model, "blank"))
     names, problems = winogrande.pool(), winogrande.name_problems("dev")
     screening, rows = Screening(screening_rounds(len(names)), expand_above=1), []
     for seed, problem in enumerate(problems[:: len(problems) // options.problems][: options.problems]):
