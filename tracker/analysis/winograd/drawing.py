@@ -61,7 +61,7 @@ def name_effects_figure(studies: Mapping[str, NameResults]) -> Figure:
         about = results.caveat or f"{len(results.problems):,} whole grid(s)."
         axes.set_title(f"{title}, with 95% intervals\n{about}", parse_math=False, fontsize=10)
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, fontsize=8, ncols=2)
+        axes.legend(frameon=False, fontsize=8, ncols=2, loc="lower center")
     return figure
 
 
