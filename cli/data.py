@@ -1,7 +1,6 @@
 """`tracker data`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -64,9 +63,17 @@ def add(
 ) -> None:
     """Import your own files, whole or not at all. Changed files under an old name make a new version."""
     files = {"train": train or [], "dev": dev or [], "test": test or []}
-    options = ReadOptions(reader, upos, tag_column, sentences, premise_first, positive or ())
-    options = replace(
-        options, caption=caption, where=where or (), colour_column=colour_column, object_column=object_column
+    options = ReadOptions(
+        reader,
+        upos,
+        tag_column,
+        sentences,
+        premise_first,
+        positive or (),
+        caption,
+        where or (),
+        colour_column,
+        object_column,
     )
     _report(registry.add_datasets(connect(), name, task, files, options), form)
 

@@ -198,9 +198,8 @@ class Staging:
         sizes = {split: dict(counts[split]) for split in SPLITS if split in counts}
         hashes = "SELECT text_hash FROM staged WHERE split = ?"
         for both in combinations(sizes, 2):
-            if shared := self._scratch.execute(f"SELECT count(*) FROM ({hashes} INTERSECT {hashes})", both).fetchone()[
-                0
-            ]:
+            (shared,) = self._scratch.execute(f"SELECT count(*) FROM ({hashes} INTERSECT {hashes})", both).fetchone()
+            if shared:
                 self._notes.append(f"{shared:,} texts are in both {' and '.join(both)}.")
         for split, size in sizes.items():
             if self._task.parts and self._task.has_labels and (unlabelled := size["examples"] - size["targets"]):
