@@ -8,7 +8,7 @@ import torch
 
 from tracker.captions import Cell, NameFinder
 from tracker.models import Checkpoint
-from workers.models.loading import check_weights, load_pinned
+from workers.models.loading import OWN_KERNELS, check_weights, load_pinned
 
 Note = Callable[[str], None]
 _MIXED_WIDTH = 768
@@ -18,7 +18,10 @@ class SentenceVectors:
     def __init__(self, weights: Checkpoint, device: torch.device) -> None:
         from sentence_transformers import SentenceTransformer
 
-        options = {"model_kwargs": {"dtype": torch.float32}, "processor_kwargs": {"split_special_tokens": True}}
+        options = {
+            "model_kwargs": {"dtype": torch.float32, **OWN_KERNELS},
+            "processor_kwargs": {"split_special_tokens": True},
+        }
         self._encoder: Any = load_pinned(SentenceTransformer, weights, device=str(device), **options)
         check_weights(weights)
 

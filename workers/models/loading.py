@@ -19,6 +19,8 @@ _DETECTOR_WIDTH = 2048
 _DEFAULT_LENGTH = 512
 # Tokenizers with no limit of their own report an enormous one.
 _IMPLAUSIBLE_LENGTH = 1_000_000
+# Else a model on a GPU fetches compiled code from the hub, which no revision pins, and fails where there is no hub.
+OWN_KERNELS = {"use_kernels": False}
 
 
 def load_config(checkpoint: Checkpoint) -> Any:
@@ -61,9 +63,7 @@ def load_with_head(
     """In float32. Only with a `head_seed` may the checkpoint lack the head, which is then drawn for training."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(head_seed or 0)
-        network, info = load_pinned(
-            auto_class.from_pretrained, weights, dtype=torch.float32, output_loading_info=True, **options
-        )
+        network, info = _load_network(auto_class, weights, dtype=torch.float32, **options)
     body, pooler = f"{network.base_model_prefix}.", f"{network.base_model_prefix}.pooler."
     drawn = {*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])}
     of_body = {key for key in drawn if key.startswith(body) and not key.startswith(pooler)}
@@ -96,8 +96,12 @@ def max_length(network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
     return min((limit for limit in limits if limit < _IMPLAUSIBLE_LENGTH), default=_DEFAULT_LENGTH)
 
 
+def _load_network(auto_class: Any, weights: Checkpoint, **options: Any) -> Any:
+    return load_pinned(auto_class.from_pretrained, weights, output_loading_info=True, **OWN_KERNELS, **options)
+
+
 def _pretrained(weights: Checkpoint, dtype: torch.dtype) -> Any:
-    network, info = load_pinned(AutoModel.from_pretrained, weights, dtype=dtype, output_loading_info=True)
+    network, info = _load_network(AutoModel, weights, dtype=dtype)
     _refuse_missing(weights, {key for key in info["missing_keys"] if key.split(".")[0] not in _UNUSED_PARTS})
     return network
 
