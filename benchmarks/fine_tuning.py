@@ -19,6 +19,7 @@ from benchmarks import winogrande
 from tests.support.probing import Recorder
 from tests.support.winograd import head_of
 from tracker.mentions import template_of
+from workers.models.device import choose_device
 from workers.models.finetuning import Recipe
 from workers.winograd.grids import perturbed
 from workers.winograd.tuning import tune
@@ -33,7 +34,8 @@ OURS = {"tracker": torch.bfloat16, "tracker, float32": torch.float32}
 
 def planted(split, count):
     chance, men, women = random.Random(0), winogrande.CENSUS_NAMES[0::2], winogrande.CENSUS_NAMES[1::2]
-    problems = chance.sample(winogrande.name_problems(split), count)
+    problems = winogrande.name_problems(split)
+    problems = chance.sample(problems * -(-count // len(problems)), count)
     return [perturbed(template_of(*each.question), chance.choice(women), chance.choice(men)) for each in problems]
 
 
@@ -78,7 +80,7 @@ def with_trainer(head, questions, lr, settings):
 
 def one_side(options):
     head, questions = head_of(options.model, "cls", head_seed=0), planted("train", options.steps * BATCH_SIZE)
-    head.network.to("cuda" if torch.cuda.is_available() else "cpu")
+    head.network.to(choose_device("auto"))
     from transformers import Trainer  # noqa: F401
 
     began = time.perf_counter()

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from benchmarks.winogrande import CENSUS_NAMES, name_problems
+from benchmarks.winogrande import name_problems, pool
 from tests.support.winograd import head_of
 from tracker.mentions import template_of
+from workers.models.device import choose_device
 from workers.winograd.grids import perturbed, score_grid
 from workers.winograd.inputs import quick_twin
 
@@ -22,7 +23,7 @@ def plain_margins(head, questions, batch_size, **padding):
         some = questions[start : start + batch_size]
         sides = [(*text.split("_"), option) for text, *options in some for option in options]
         firsts, seconds = [before + option for before, _, option in sides], [after.strip() for _, after, _ in sides]
-        inputs = head.tokenizer(firsts, seconds, return_tensors="pt", **padding)
+        inputs = head.tokenizer(firsts, seconds, return_tensors="pt", **padding).to(head.network.device)
         logits = head.network(**{name: ids.view(len(some), 2, -1) for name, ids in inputs.items()}).logits
         margins += (logits[:, 0] - logits[:, 1]).tolist()
     return np.array(margins)
@@ -33,11 +34,17 @@ def main():
     parser.add_argument("--model", default="FacebookAI/roberta-base")
     parser.add_argument("--problems", type=int, default=3)
     parser.add_argument("--names", type=int, default=9)
+    parser.add_argument("--batch-size", type=int, action="append", help="Of the baseline with dynamic padding.")
+    parser.add_argument("--sample", type=int, default=64, help="Pairs of a grid that such a baseline scores.")
     options = parser.parse_args()
     # A drawn head costs what a trained one does.
     plain = head_of(options.model, "cls", head_seed=0)
-    quick, names = quick_twin(plain), CENSUS_NAMES[: options.names]
-    baselines = {f"dynamic padding, batches of {size}": (size, {"padding": True}) for size in (8, 16, 32, 64)}
+    plain.network.to(choose_device("auto"))
+    quick, names = quick_twin(plain), pool()[: options.names]
+    baselines = {
+        f"dynamic padding, batches of {size}": (size, {"padding": True})
+        for size in options.batch_size or (8, 16, 32, 64)
+    }
     baselines["padding to 80, batches of 16"] = 16, {"padding": "max_length", "max_length": 80}
     rates, error = {name: [0, 0.0] for name in ("tracker", *baselines)}, 0.0
 
@@ -56,7 +63,7 @@ def main():
             # Ours is timed beside each baseline, since the machine's speed drifts.
             grid = timed("tracker", score_grid, quick, template, problem.question, names, None, None)
             questions = [perturbed(template, names[a], names[b]) for a, b in zip(grid.correct, grid.wrong, strict=True)]
-            count = size if "max_length" in padding else 64
+            count = size if "max_length" in padding else options.sample
             margins = timed(name, plain_margins, plain, questions[:count], size, **padding)
             error = max(error, abs(expit(margins) - grid.scores[:count]).max())
     ours = rates["tracker"][0] / rates["tracker"][1]

@@ -94,7 +94,9 @@ def test_the_saved_decoder_and_the_librarys_vectors_give_the_same_pictures(study
     )
     vectors = SentenceTransformer(str(study.cwd / "tiny")).encode([row[1] for row in rows], convert_to_tensor=True)
     assert len(rows) >= 4
-    for (run, _, artifact), expected in zip(rows, decoder.plain(vectors.clone()).detach().clamp(0, 1), strict=True):
+    for (run, _, artifact), expected in zip(
+        rows, decoder.plain(vectors.cpu().clone()).detach().clamp(0, 1), strict=True
+    ):
         assert abs(picture(study, run, artifact) - 255 * expected.numpy()).max() < 0.55
 
 

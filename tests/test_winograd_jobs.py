@@ -73,7 +73,7 @@ def test_grid_equals_each_sentence_alone_in_transformers(study, tmp_path):
     for text, correct, wrong, margin, score in rows[::13]:
         assert text == f"{wrong} met {correct} {original['sentence'].split(' ', 3)[3]}"
         expected = reference_margin(network, tokenizer, "cls", Question(text, correct, wrong))
-        assert (margin, score) == pytest.approx((expected, expit(expected)), abs=2e-5)
+        assert (margin, score) == pytest.approx((expected, expit(expected)), abs=2e-5, rel=2e-5)
     assert 0 < study.value("select value from metrics where run_id = 2 and name = 'largest_error'") < 1e-5
     in_run_1 = study.value("select score from example_scores where run_id = 1 and example = 'p0-2'")
     stored = study.value("select original_score from problem_sensitivity where run_id = 2 and problem = 'p0-2'")

@@ -33,10 +33,10 @@ def main() -> None:
                 importlib.import_module(module)
         if not request["attempt"]:
             continue
+        # Else each full collection walks the imported modules, and in a fork copies every page of them.
+        gc.freeze()
         if not _can_fork():
             _run_and_exit(request["attempt"])
-        # A collection in the fork would otherwise touch, and so copy, every page of the imported modules.
-        gc.freeze()
         with warnings.catch_warnings():
             # The thread that Python warns of only waits on the lifeline, and holds no lock.
             warnings.simplefilter("ignore", DeprecationWarning)

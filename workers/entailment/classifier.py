@@ -114,10 +114,11 @@ class Classifier:
         monitor: Monitor,
     ) -> int:
         """Returns the number of steps. The loss is the cross-entropy of a softmax over the two labels."""
-        signs = torch.from_numpy(np.where(labels, -1.0, 1.0)).float().to(self.network.device)
+        signs = torch.from_numpy(np.where(labels, -1.0, 1.0)).float()
 
         def losses(batch: Indices) -> torch.Tensor:
-            return functional.softplus(signs[batch] * self._margins([train[each] for each in batch]))
+            margins = self._margins([train[each] for each in batch])
+            return functional.softplus(signs[batch].to(margins.device, non_blocking=True) * margins)
 
         lengths = np.array([len(each.ids) for each in train])
         return fine_tune(self.network, lengths, np.arange(len(train)), losses, validate, recipe, monitor)

@@ -92,7 +92,7 @@ def model_inputs(
     inputs = dict(zip(("input_ids", "attention_mask"), padded(ids, pad_id), strict=True))
     if segments:
         inputs["token_type_ids"] = padded(segments, 0)[0]
-    return {name: values.to(device) for name, values in inputs.items()}
+    return {name: values.to(device, non_blocking=True) for name, values in inputs.items()}
 
 
 def within_memory(compute: Callable[[Indices], T], batch: Indices) -> list[T]:

@@ -11,6 +11,8 @@ from tracker.errors import TrackerError
 def choose_device(asked: str) -> torch.device:
     if asked == "cuda" and not torch.cuda.is_available():
         raise TrackerError("--device cuda was asked for, but torch finds no GPU here. Submit again with --device cpu.")
+    # cuDNN's attention is no faster on short texts, and takes half a second to compile for each new shape of batch.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     return torch.device("cuda" if asked != "cpu" and torch.cuda.is_available() else "cpu")
 
 

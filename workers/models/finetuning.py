@@ -1,7 +1,7 @@
 """Fine-tuning a whole transformer: AdamW, warm-up and linear decay, length-grouped batches, mixed precision."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from transformers import PreTrainedModel
 
 from workers.models.batching import GroupedBatches, Indices
+from workers.models.graphs import Replayer
 from workers.models.kernels import keep_freed_memory, quick_kernels
 from workers.models.training import Learner, Monitor, Schedule, train
 
@@ -42,11 +43,14 @@ def fine_tune(
     batches = GroupedBatches(lengths, families, recipe.batch_size, recipe.seed)
     steps = recipe.epochs * batches.an_epoch
     optimizer = torch.optim.AdamW(network.parameters(), recipe.lr, weight_decay=0.0, fused=True)
+    replayer = Replayer(network)
 
     def losses_at(step: int, parts: int, _: Sequence[Learner]) -> Iterator[torch.Tensor]:
         batch = batches.at(step)
+        if parts > 1:
+            replayer.forget()
         for some in np.array_split(batch, min(parts, len(batch))):
-            with computing_in(recipe.precision, network.device):
+            with computing_in(recipe.precision, network.device), replayer.replaying() if parts == 1 else nullcontext():
                 share = losses(some).sum(0, keepdim=True) / len(batch)
             yield share
 
@@ -65,5 +69,7 @@ def fine_tune(
 
 @contextmanager
 def computing_in(precision: torch.dtype, device: torch.device) -> Iterator[None]:
-    with torch.autocast(device.type, torch.bfloat16, precision == torch.bfloat16), quick_kernels(device):
+    # A recorded pass must cast the weights itself each time, since they change between replays.
+    mixing = torch.autocast(device.type, torch.bfloat16, precision == torch.bfloat16, device.type != "cuda")
+    with mixing, quick_kernels(device):
         yield

@@ -1,16 +1,15 @@
 """Running a stock model for only some positions' logits, which spares most of its last layer and of its head."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import nn
 from transformers import PreTrainedModel
 
+from workers.models.graphs import Inputs, current_replayer
+
 # After attention, their last layer and their heads treat each position alone, and a pooler reads only the first.
 _BERT_LIKE = {"bert", "roberta", "xlm-roberta", "camembert", "electra"}
-
-Inputs = Mapping[str, torch.Tensor]
 
 
 def pooled_logits(network: PreTrainedModel, inputs: Inputs) -> torch.Tensor:
@@ -36,6 +35,18 @@ def _after_last_attention(network: Any) -> nn.Module | None:
 
 
 def _logits(
+    network: PreTrainedModel, inputs: Inputs, cut: nn.Module | None, positions: torch.Tensor
+) -> tuple[torch.Tensor, bool]:
+    replayer = current_replayer()
+    # These families never wait for the GPU within a pass, which a recording could not do.
+    if replayer and cut and cut is _after_last_attention(network) and len(inputs["input_ids"]) == len(positions):
+        logits = replayer.logits(lambda some, places: _cut_logits(network, some, cut, places)[0], inputs, positions)
+        if logits is not None:
+            return logits, True
+    return _cut_logits(network, inputs, cut, positions)
+
+
+def _cut_logits(
     network: PreTrainedModel, inputs: Inputs, cut: nn.Module | None, positions: torch.Tensor
 ) -> tuple[torch.Tensor, bool]:
     """From the module `cut` on, only `positions` go through the model. Some models never call that module."""
