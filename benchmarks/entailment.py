@@ -1,6 +1,7 @@
 """Entailment on Levy/Holt: training against the transformers Trainer, and mining against the pipeline."""
 
 import argparse
+import gc
 import tempfile
 import time
 from collections import Counter
@@ -20,10 +21,13 @@ from tracker.patterns import PatternPair
 from tracker.settings import Settings
 from tracker.store import open_database
 from workers.entailment.classifier import Classifier
-from workers.models.device import choose_precision
+from workers.entailment.sieve import mining_scorer
+from workers.models.device import choose_device, choose_precision
 from workers.models.finetuning import Recipe
+from workers.models.loading import OWN_KERNELS
 
 BATCH_SIZE = 32
+DEVICE = choose_device("auto")
 
 
 def levy_holt():
@@ -51,7 +55,7 @@ def with_trainer(classifier, pairs, labels, options):
     features = [{**tokenizer(*pair[:2]), "label": int(label)} for pair, label in zip(pairs, labels, strict=True)]
     with tempfile.TemporaryDirectory() as folder:
         shared = {"num_train_epochs": options.epochs, "learning_rate": options.lr, "warmup_steps": 0.1}
-        quiet = {"save_strategy": "no", "report_to": "none", "disable_tqdm": True, "use_cpu": True}
+        quiet = {"save_strategy": "no", "report_to": "none", "disable_tqdm": True, "use_cpu": DEVICE.type == "cpu"}
         arguments = TrainingArguments(folder, per_device_train_batch_size=BATCH_SIZE, **shared, **quiet)
         Trainer(classifier.network, arguments, train_dataset=features, processing_class=tokenizer).train()
     classifier.network.eval()
@@ -64,6 +68,9 @@ def training(splits, options):
     seconds = []
     for train in (with_trainer, with_tracker):
         classifier = Classifier.untrained(Checkpoint(options.model, "main"), "pattern", (), ())
+        classifier.network.to(DEVICE)
+        # Loading a device's libraries is charged to neither side.
+        classifier.margins_of(splits["dev"][0][:BATCH_SIZE], Counter())
         began = time.perf_counter()
         train(classifier, *splits["train"], options)
         seconds.append(time.perf_counter() - began)
@@ -84,10 +91,13 @@ def mining(classifier, splits, count):
     texts = [{"text": pair.premise, "text_pair": pair.hypothesis} for pair in pool]
     with tempfile.TemporaryDirectory() as folder:
         classifier.save(Path(folder))
-        classify = pipeline("text-classification", folder, device="cpu", dtype=torch.float32)
-    for batch_size in (16, 64, 256):
+        classify = pipeline("text-classification", folder, device=DEVICE, dtype=torch.float32, model_kwargs=OWN_KERNELS)
+    scorer = mining_scorer(classifier, threshold, choose_precision("auto", DEVICE))
+    # As a job's process does. It spares both sides the collector's walks through the imported modules.
+    gc.freeze()
+    for batch_size in (16, 64, 256, 1024)[: 3 + (DEVICE.type == "cuda")]:
         began = time.perf_counter()
-        ours = expit(quick.margins_of(pool, Counter())) >= threshold
+        ours = expit(scorer.margins_of(pool, Counter())) >= threshold
         middle = time.perf_counter()
         answers = classify(texts, batch_size=batch_size)
         show(

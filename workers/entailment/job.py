@@ -50,7 +50,7 @@ class Split(NamedTuple):
 def run(spec: EntailmentSpec, context: RunContext) -> None:
     splits = {name: Split(list(context.examples(name))) for name in SPLITS[bool(spec.from_run) :]}
     model = load_trained(context) if spec.from_run else _trained(spec, context, splits)
-    scorer = model.quickened() if isinstance(model, Classifier) and not spec.from_run else model
+    scorer = model.quickened() if isinstance(model, Classifier) else model
     scored = {name: _score(context, scorer, name, splits[name]) for name in ("dev", "test") if splits[name].examples}
     scored = {name: found for name, found in scored.items() if len(found.labels)}
     threshold = _tuned_threshold(context, scored.get("dev"))
@@ -68,7 +68,7 @@ def run(spec: EntailmentSpec, context: RunContext) -> None:
 
 
 def load_trained(context: RunContext) -> Classifier | Svm:
-    """The model of the run that this one builds on, ready to score."""
+    """The model of the run that this one builds on."""
     context.progress("loading the model")
     with trained_checkpoint(context) as saved:
         if context.spec.model == SVM:
@@ -78,7 +78,7 @@ def load_trained(context: RunContext) -> Classifier | Svm:
     context.record(describe(classifier.network.device, classifier.network.dtype))
     if classifier.induced and context.dataset and not lacks_classes(context.dataset):
         context.note("The model learnt induced classes, so it reads those and not the data's own.")
-    return classifier.quickened()
+    return classifier
 
 
 def note_cuts(context: RunContext, split: str, counts: Mapping[str, int]) -> None:

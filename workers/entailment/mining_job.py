@@ -15,8 +15,12 @@ from tracker.jobs.shards import is_in_shard
 from tracker.patterns import PatternPair
 from tracker.runs.context import RunContext
 from tracker.schema.entailment import MINING_COUNTS, mined_chunks, stored_mined_pairs
+from workers.entailment.classifier import Classifier
 from workers.entailment.job import load_trained, note_cuts
+from workers.entailment.sieve import Sieve, mining_scorer
+from workers.entailment.svm import Svm
 from workers.job_tools import Tally
+from workers.models.device import choose_precision
 
 # A run's chunks are told by their numbers, so a change here needs a new version of the job.
 _CHUNK_PAIRS = 10_000
@@ -27,7 +31,7 @@ def run(spec: MiningSpec, context: RunContext) -> None:
     assert spec.from_run and context.dataset
     dev, test = (Scored.from_rows(context.scores_of(spec.from_run, split)) for split in ("dev", "test"))
     threshold = _threshold(spec, context, dev)
-    model = load_trained(context)
+    model = _scorer(context, threshold)
     splits = [spec.split] if spec.split else SPLITS
     total = sum(min(size, spec.limit or size) for size in map(context.dataset.size, splits))
     sizes = [min(_CHUNK_PAIRS, total - start) for start in range(0, total, _CHUNK_PAIRS)]
@@ -53,6 +57,16 @@ def run(spec: MiningSpec, context: RunContext) -> None:
     context.add_metrics(_POOL, {name: totals[name] for name in ("pairs", "accepted")})
     note_cuts(context, _POOL, totals)
     _estimate_yield(spec, context, test, threshold, totals["accepted"])
+
+
+def _scorer(context: RunContext, threshold: float) -> Sieve | Classifier | Svm:
+    model = load_trained(context)
+    if isinstance(model, Svm):
+        return model
+    scorer = mining_scorer(model, threshold, choose_precision("auto", model.network.device))
+    if isinstance(scorer, Sieve):
+        context.note("The pool is sifted in bfloat16, and pairs near the threshold or above are scored in float32.")
+    return scorer
 
 
 def _threshold(spec: MiningSpec, context: RunContext, dev: Scored) -> float:
