@@ -16,8 +16,9 @@ from tests.support.data import write_jsonl
 from tests.support.servers import Postgres
 from tests.support.winograd import NAMES_63, as_problems, planted_rows, save_model
 from tracker.mentions import template_of
+from tracker.mlflow_view import connection
 from tracker.query import read_only_query
-from tracker.runs import lifecycle, mlflow_setup
+from tracker.runs import lifecycle
 from tracker.runs.context import RunContext
 from tracker.runs.queues import home_queue
 from tracker.runs.submit import Job, submit
@@ -111,7 +112,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", type=int, default=1684)
     rows = planted_rows(parser.parse_args().problems // 2, 0)
-    mlflow_setup.prepare_environment()
+    connection.prepare_environment()
     with tempfile.TemporaryDirectory() as folder, closing(Postgres(durable=True)) as server:
         measure("SQLite", None, f"sqlite:///{Path(folder, 'mlflow.db')}", rows)
         measure("PostgreSQL", server.new_database(), server.new_database().replace(":", "+psycopg:", 1), rows)

@@ -7,7 +7,7 @@ import typer
 from cli.connect import connect
 from cli.output import command_group, say
 from tracker.errors import TrackerError
-from tracker.runs import mlflow_repair, mlflow_ui
+from tracker.mlflow_view import repair, server
 
 app = command_group()
 
@@ -18,20 +18,20 @@ def ui(
 ) -> None:
     """Show the runs in MLflow, on this machine only."""
     db = connect()
-    if server := mlflow_repair.lab_server(db):
-        say(f"The runs are on your MLflow server: {server}")
+    if address := repair.lab_server(db):
+        say(f"The runs are on your MLflow server: {address}")
         return
-    port = mlflow_ui.free_port(port)
+    port = server.free_port(port)
     try:
-        mlflow_repair.bring_up_to_date(db)
+        repair.bring_up_to_date(db)
     except TrackerError as error:
         say(str(error))
-    say(f"Starting MLflow at http://{mlflow_ui.LOOPBACK}:{port}/{mlflow_ui.start_page(db.settings)} (Ctrl-C stops it)")
-    mlflow_ui.serve(db.settings, port)
+    say(f"Starting MLflow at http://{server.LOOPBACK}:{port}/{server.start_page(db.settings)} (Ctrl-C stops it)")
+    server.serve(db.settings, port)
 
 
 @app.command()
 def sync() -> None:
     """Bring MLflow up to date. Workers do this by themselves after an outage."""
-    synced = mlflow_repair.bring_up_to_date(connect())
+    synced = repair.bring_up_to_date(connect())
     say(f"MLflow is up to date: copied {synced.runs} run(s) and {synced.models} model file(s).")

@@ -14,8 +14,8 @@ from tracker import store, transfer
 from tracker.cache import activation_root, shards, shrink
 from tracker.database import Database
 from tracker.errors import TrackerError
+from tracker.mlflow_view import repair
 from tracker.model_folders import carried_root
-from tracker.runs import mlflow_repair
 from tracker.settings import Settings
 
 app = command_group()
@@ -67,7 +67,7 @@ def copy(url: Annotated[str, typer.Argument(help="postgresql://USER:PASSWORD@HOS
         say(f"No MLflow server is set, so the models are still only in this home. To copy them, {finish}.")
         return
     try:
-        synced = mlflow_repair.bring_up_to_date(target)
+        synced = repair.bring_up_to_date(target)
     except TrackerError as error:
         raise TrackerError(f"{error} To finish, {finish}.") from None
     say(f"Copied {synced.runs} run(s) and {synced.models} model file(s) to MLflow.")

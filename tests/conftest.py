@@ -8,7 +8,7 @@ from tests.support import servers
 from tests.support.homes import PLUGIN, SHARED, Home
 from tests.support.labs import Lab
 from tracker.jobs.registry import job_kinds
-from tracker.runs import mlflow_setup
+from tracker.mlflow_view import connection
 from tracker.settings import Settings
 from tracker.store import open_database
 
@@ -16,7 +16,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-mlflow_setup.prepare_environment()
+connection.prepare_environment()
 os.environ |= {"OMP_NUM_THREADS": "1", "DISABLE_SAFETENSORS_CONVERSION": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
@@ -54,7 +54,7 @@ def db(tmp_path, database_url, monkeypatch):
 def empty_mlflow(tmp_path_factory):
     """MLflow takes seconds to create its database, so most homes start with a copy of this one."""
     folder = tmp_path_factory.mktemp("mlflow")
-    mlflow_setup.open_client(Settings(folder))
+    connection.open_client(Settings(folder))
     return folder / "mlflow"
 
 

@@ -11,8 +11,8 @@ from tests.test_mlflow import count
 from tracker import model_folders, stored_files, transfer
 from tracker.datasets import catalogue, registry
 from tracker.errors import TrackerError, Unreachable, UserError
+from tracker.mlflow_view import repair
 from tracker.models import resolve_model
-from tracker.runs import mlflow_repair
 from tracker.runs.artifact_store import ArtifactStore
 from tracker.settings import Settings
 from tracker.store import open_database
@@ -72,9 +72,9 @@ def test_folder_too_large_to_carry_is_refused(db, tiny_bert, monkeypatch):
 def test_sync_fills_an_mlflow_that_has_lost_its_runs(db, mlflow_server, empty_mlflow):
     shutil.copytree(empty_mlflow, db.settings.home / "mlflow")
     count(db)
-    assert [mlflow_repair.bring_up_to_date(db).runs for _ in range(2)] == [1, 0]
+    assert [repair.bring_up_to_date(db).runs for _ in range(2)] == [1, 0]
     store_with(db, mlflow_server.url)
-    assert [dataclasses.astuple(mlflow_repair.bring_up_to_date(db)) for _ in range(2)] == [(1, 1), (0, 0)]
+    assert [dataclasses.astuple(repair.bring_up_to_date(db)) for _ in range(2)] == [(1, 1), (0, 0)]
 
 
 def test_backup_restores_whole(db, tmp_path, request):

@@ -15,16 +15,16 @@ from tests.conftest import needing
 from tests.support.servers import free_port, listens, program, wait_until
 from tests.test_lifecycle import claim
 from tests.test_submit import ids
-from tracker.runs import copy_state, mlflow_setup
+from tracker.mlflow_view import connection, copy_state
+from tracker.mlflow_view.copier import MlflowCopier
 from tracker.runs.context import RunContext
-from tracker.runs.mlflow_copy import MlflowCopier
 from tracker.runs.queries import run_details
 
 
 @pytest.fixture
 def client(db, empty_mlflow):
     shutil.copytree(empty_mlflow, db.settings.home / "mlflow")
-    return mlflow_setup.open_client(db.settings)
+    return connection.open_client(db.settings)
 
 
 def count(db, experiment="counting", **options):
@@ -51,7 +51,7 @@ def test_copy_is_complete_and_copying_again_changes_nothing(db, client):
         assert sum(key.startswith("test_label_f1/") for key in copy.data.metrics) == 4
         curve = client.get_metric_history(copy.info.run_id, "curve/train_total")
         assert sorted((point.step, point.value) for point in curve) == [(1, 1), (2, 3), (3, 6), (4, 10)]
-        assert [path.read_text() for path in mlflow_setup.artifact_folder(db.settings).rglob("total.txt")] == ["10"]
+        assert [path.read_text() for path in connection.artifact_folder(db.settings).rglob("total.txt")] == ["10"]
         assert copy_state.pending(db, failed_too=True) == []
         copy_state.mark_behind(db, [run_id])
 

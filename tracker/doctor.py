@@ -10,8 +10,9 @@ from tracker import store
 from tracker.database import Database
 from tracker.errors import TrackerError, redact
 from tracker.gpus import visible_gpus
-from tracker.runs import copy_state, roster
-from tracker.runs.mlflow_copy import MlflowCopier
+from tracker.mlflow_view import copy_state
+from tracker.mlflow_view.copier import MlflowCopier
+from tracker.runs import roster
 from tracker.runs.queues import ANY_WORKER, GPU_WORKERS
 from tracker.schema.runs import runs
 from tracker.settings import Settings

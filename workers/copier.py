@@ -6,7 +6,7 @@ import time
 
 from tracker.database import Database
 from tracker.errors import TrackerError
-from tracker.runs.mlflow_copy import MlflowCopier
+from tracker.mlflow_view.copier import MlflowCopier
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,8 @@ from typing import IO
 from tracker.database import Database
 from tracker.errors import TrackerError, redact
 from tracker.files import locked
-from tracker.runs import copy_state, lifecycle
+from tracker.mlflow_view import copy_state
+from tracker.runs import lifecycle
 from tracker.runs.queues import home_queue
 from tracker.settings import Settings
 

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 
 from tracker.database import Database
 from tracker.errors import Unreachable
-from tracker.runs import copy_state, dispatch, roster
+from tracker.mlflow_view import copy_state
+from tracker.runs import dispatch, roster
 from tracker.runs.lifecycle import UNFINISHED
 from tracker.schema.runs import runs
 

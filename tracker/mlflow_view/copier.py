@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from tracker.database import Database
 from tracker.errors import TrackerError, first_line
 from tracker.files import replacing
-from tracker.runs import copy_state, mlflow_setup
+from tracker.mlflow_view import connection, copy_state
 from tracker.runs.queries import RunDetails, run_details
 from tracker.schema.results import label_metrics, layer_metrics, metric_history, stored_artifacts
 from tracker.schema.runs import runs
@@ -48,7 +48,7 @@ class MlflowCopier:
 
     @cached_property
     def _client(self) -> "MlflowClient":
-        return mlflow_setup.open_client(self._db.settings)
+        return connection.open_client(self._db.settings)
 
     def sync_pending(self, failed_too: bool = False, stopping: Callable[[], bool] = lambda: False) -> dict[int, str]:
         """Copy every run that MLflow is behind on. Gives each run tried, with the cause of its failure or ''."""
@@ -114,7 +114,7 @@ class MlflowCopier:
     def why_unusable(settings: Settings) -> str:
         """Empty if MLflow answers."""
         try:
-            mlflow_setup.open_client(settings).search_experiments(max_results=1)
+            connection.open_client(settings).search_experiments(max_results=1)
         except Exception as error:
             return _cause(error)
         return ""
@@ -234,9 +234,7 @@ class MlflowCopier:
         for name, content in self._db.rows(small):
             # A client that opens MLflow's database itself refuses to write to a proxied location.
             if location.startswith(_PROXIED) and not settings.mlflow_server:
-                with replacing(
-                    mlflow_setup.artifact_folder(settings) / location.removeprefix(_PROXIED) / name
-                ) as draft:
+                with replacing(connection.artifact_folder(settings) / location.removeprefix(_PROXIED) / name) as draft:
                     draft.write_bytes(content)
             else:
                 with TemporaryDirectory() as folder:

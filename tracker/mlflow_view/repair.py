@@ -8,9 +8,10 @@ import sqlalchemy as sa
 
 from tracker.database import Database
 from tracker.errors import TrackerError, UserError, redact
-from tracker.runs import copy_state, roster
+from tracker.mlflow_view import copy_state
+from tracker.mlflow_view.copier import MlflowCopier
+from tracker.runs import roster
 from tracker.runs.artifact_store import ArtifactStore
-from tracker.runs.mlflow_copy import MlflowCopier
 from tracker.schema.results import stored_artifacts
 from tracker.schema.runs import checkpoints, runs
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from tracker.errors import UserError
-from tracker.runs import mlflow_setup
+from tracker.mlflow_view import connection
 from tracker.settings import Settings
 
 LOOPBACK = "127.0.0.1"
@@ -28,17 +28,17 @@ def start_page(settings: Settings) -> str:
     """The runs of the newest experiment. Left to itself, the UI opens on traces, of which there are none."""
     # The server says what is wrong with a store that cannot be opened.
     with suppress(Exception):
-        newest = mlflow_setup.open_client(settings).search_experiments(max_results=1, order_by=["creation_time DESC"])
+        newest = connection.open_client(settings).search_experiments(max_results=1, order_by=["creation_time DESC"])
         return f"#/experiments/{newest[0].experiment_id}/runs?workflowType=machine_learning"
     return ""
 
 
 def serve(settings: Settings, port: int) -> NoReturn:
     """Become MLflow's server, so that signals reach it directly."""
-    mlflow_setup.prepare_environment()
+    connection.prepare_environment()
     environment = os.environ | {
         # In the environment, since a command line, with any password in it, is visible to every user.
-        "MLFLOW_BACKEND_STORE_URI": mlflow_setup.tracking_uri(settings),
+        "MLFLOW_BACKEND_STORE_URI": connection.tracking_uri(settings),
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         # The server would otherwise fetch a price list of hosted models.
         "MLFLOW_MODEL_CATALOG_URI": "",
@@ -46,5 +46,5 @@ def serve(settings: Settings, port: int) -> NoReturn:
         "PYTHONSAFEPATH": "1",
     }
     options = ["--host", LOOPBACK, "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
-    options += ["--artifacts-destination", mlflow_setup.artifact_folder(settings).as_uri()]
+    options += ["--artifacts-destination", connection.artifact_folder(settings).as_uri()]
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], environment)
