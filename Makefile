@@ -12,10 +12,9 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/tracker submit edge-probe --model minilm --dataset sample-relations --seed 0 --seed 1 --experiment demo
-	$(BIN)/tracker summary --experiment demo --split test
-	@echo
-	@echo "See the runs, their curves and their figures in MLflow:  $(BIN)/tracker ui"
+	$(BIN)/tracker submit --file demo
+	$(BIN)/tracker report --experiment demo --out report.html
+	@echo "Open report.html in a browser. For the runs and their curves in MLflow:  $(BIN)/tracker ui"
 
 test: install
 	$(BIN)/pytest --numprocesses 2

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from cli.connect import connect
-from cli.output import Format, FormatOption, command_group, print_json, print_records, print_rows, say
+from cli import completion
+from cli.output import Format, FormatOption, command_group, print_json, print_records, print_rows
 from tracker.datasets import catalogue, registry
 from tracker.datasets.formats import READERS
 from tracker.datasets.formats.reading import ReadOptions
@@ -15,6 +15,8 @@ from tracker.datasets.records import SPLITS
 from tracker.datasets.registry import Dataset
 from tracker.datasets.tasks import TASKS
 from tracker.errors import UserError
+from tracker.runs.local import connect
+from tracker.text import say
 
 app = command_group()
 data = command_group(help="Register and inspect data sets.", no_args_is_help=True)
@@ -33,7 +35,12 @@ def add(
     name: str,
     task: Annotated[
         list[str],
-        typer.Option("--task", metavar="TASK", help=f"{', '.join(TASKS)}. Several register NAME/TASK."),
+        typer.Option(
+            "--task",
+            metavar="TASK",
+            help=f"{', '.join(TASKS)}. Several register NAME/TASK.",
+            autocompletion=lambda: list(TASKS),
+        ),
     ],
     train: Files = None,
     dev: Files = None,
@@ -80,7 +87,10 @@ def add(
 
 @data.command()
 def pull(
-    name: Annotated[str | None, typer.Argument(help="Leave it out to list the catalogue.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(help="Leave it out to list the catalogue.", autocompletion=lambda: list(catalogue.entries())),
+    ] = None,
     form: FormatOption = Format.table,
 ) -> None:
     """Download a public corpus, check it against its pinned sha256, and register it."""
@@ -107,7 +117,7 @@ def sample(
     seed: Annotated[int, typer.Option(help="Chooses which colours each vehicle has.")] = 0,
 ) -> None:
     """Draw a sample of vehicles in colours, with tables of English and Japanese captions for `data add`."""
-    from tracker.datasets.vehicles import write_sample
+    from tracker.datasets.samples.vehicles import write_sample
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -129,7 +139,7 @@ def list_datasets(form: FormatOption = Format.table) -> None:
 
 @data.command()
 def show(
-    name: Annotated[str, typer.Argument(help="NAME or NAME@VERSION.")],
+    name: Annotated[str, typer.Argument(help="NAME or NAME@VERSION.", autocompletion=completion.dataset_names)],
     input_format: Annotated[
         str | None, typer.Option(metavar="FORMAT", help="Entailment: show only examples, as a model reads them.")
     ] = None,
@@ -183,7 +193,5 @@ def _record(dataset: Dataset) -> dict[str, Any]:
 
 
 def _report(added: Sequence[tuple[Dataset, bool]], form: Format) -> None:
-    for dataset, is_new in added:
-        for remark in dataset.details["notes"] if is_new else [f"unchanged, so it stays at version {dataset.version}."]:
-            say(f"{dataset.name}: {remark}")
+    registry.announce(added)
     print_records([_record(dataset) for dataset, _ in added], form, _COLUMNS, _BRIEF)

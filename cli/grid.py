@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cli.connect import connect
-from cli.output import Format, FormatOption, command_group, print_rows, printable, say
+from cli.options import Run
+from cli.output import Format, FormatOption, command_group, print_rows
 from tracker.analysis.papers import save_figure
+from tracker.runs.local import connect
+from tracker.text import printable, say
 
 if TYPE_CHECKING:
     from tracker.analysis.winograd.effects import ProblemGrid
@@ -24,7 +26,7 @@ _SHADES = (160, 167, 174, 217, 224, 189, 153, 111, 75, 33)
 
 @app.command()
 def grid(
-    run_id: Annotated[int, typer.Argument(metavar="RUN")],
+    run_id: Run,
     problem: Annotated[str | None, typer.Option(metavar="KEY", help="By default, the most sensitive.")] = None,
     out: Annotated[Path | None, typer.Option(help="Draw it into a .png, .pdf or .svg file.")] = None,
     form: FormatOption = Format.table,

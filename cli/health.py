@@ -2,11 +2,12 @@
 
 import typer
 
-from cli.connect import connect
-from cli.output import Format, FormatOption, command_group, print_records, print_rows, say
+from cli.output import Format, FormatOption, command_group, print_records, print_rows
 from tracker.errors import TrackerError
 from tracker.runs import roster
+from tracker.runs.local import connect
 from tracker.settings import Settings
+from tracker.text import say
 
 app = command_group()
 

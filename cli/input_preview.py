@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from cli.output import Format, print_json, print_rows, say
+from cli.output import Format, print_json, print_rows
 from tracker.database import Database
 from tracker.datasets import registry
 from tracker.datasets.records import Example
@@ -12,6 +12,7 @@ from tracker.errors import UserError, suggest
 from tracker.jobs.entailment import check_readable, lacks_classes
 from tracker.models import resolve_model
 from tracker.patterns import INPUT_FORMATS, PatternPair, layout, needs_classes
+from tracker.text import say
 
 
 def show_inputs(db: Database, dataset: Dataset, input_format: str, model: str | None, limit: int, form: Format) -> None:

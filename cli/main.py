@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import logging
 import os
 import sys
 from typing import Annotated, Any
@@ -11,16 +10,18 @@ import typer
 from typer.core import TyperGroup
 
 import tracker
-from cli.output import command_group, say
+from cli.output import command_group
 from tracker.errors import TrackerError, UserError, suggest
+from tracker.text import say, show_remarks
 
 INTERRUPTED = 130
 _MODULES = {
     "data": ["data"],
     "submit": ["submit"],
-    "runs": ["runs", "show", "logs", "wait", "cancel", "retry"],
+    "runs": ["runs", "show", "logs", "wait", "cancel", "retry", "delete"],
     "results": ["artifacts", "sql", "summary"],
-    "papers": ["table", "figure"],
+    "compare": ["compare", "import"],
+    "papers": ["table", "figure", "report"],
     "grid": ["grid"],
     "ui": ["ui", "sync"],
     "worker": ["worker"],
@@ -36,11 +37,14 @@ class Commands(TyperGroup):
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in _MODULE_OF:
+            if ctx.resilient_parsing:
+                return None
             raise UserError(f"Unknown command '{cmd_name}'. {suggest(cmd_name, _MODULE_OF)}")
-        return typer.main.get_group(importlib.import_module(f"cli.{_MODULE_OF[cmd_name]}").app).commands[cmd_name]
+        module = importlib.import_module(f"cli.{_MODULE_OF[cmd_name]}")
+        return typer.main.get_group(module.app).commands[cmd_name]
 
 
-app = command_group(cls=Commands)
+app = command_group(add_completion=True, cls=Commands)
 
 
 @app.callback(invoke_without_command=True)
@@ -53,16 +57,9 @@ def tracker_command(
         raise typer.Exit
 
 
-class _Remarks(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
-
-
 def run(arguments: list[str]) -> int:
     """Run one command line, and return its exit status."""
-    remarks = logging.getLogger("tracker")
-    remarks.handlers, remarks.propagate = [_Remarks()], False
-    remarks.setLevel(logging.INFO)
+    show_remarks()
     try:
         _check_text(arguments)
         status = app(arguments, prog_name="tracker", standalone_mode=False)

@@ -3,24 +3,23 @@
 import csv
 import json
 import math
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
 from itertools import chain, islice
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tracker.errors import redact
+from tracker.text import printable, say, spreadsheet_text
+
+if TYPE_CHECKING:
+    from tracker.analysis.table import Table
 
 _ROWS_THAT_SET_WIDTHS = 2000
 _WIDEST_PADDING = 80
-# Control characters, and those that reverse the direction of what follows.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_FORMULA = re.compile(r"[\t\r]|\s*(=|[-+@](?!\d*\.?\d*$))")
 
 
 class Format(StrEnum):
@@ -29,25 +28,25 @@ class Format(StrEnum):
     json = "json"
 
 
+class PaperFormat(StrEnum):
+    table = "table"
+    markdown = "markdown"
+    latex = "latex"
+    csv = "csv"
+    json = "json"
+
+
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the records.")]
 
 
-def command_group(**options: Any) -> typer.Typer:
+def command_group(add_completion: bool = False, **options: Any) -> typer.Typer:
     return typer.Typer(
         rich_markup_mode=None,
-        add_completion=False,
+        add_completion=add_completion,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
         **options,
     )
-
-
-def say(text: str) -> None:
-    print(printable(redact(text)), file=sys.stderr, flush=True)
-
-
-def printable(text: str, keep: str = "") -> str:
-    return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else found[0].encode("unicode_escape").decode(), text)
 
 
 def print_records(
@@ -73,6 +72,11 @@ def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Form
     else:
         keys = _distinct(columns)
         print_json(dict(zip(keys, map(_plain, row), strict=True)) for row in chain(first, rows))
+
+
+def print_for_paper(table: "Table", form: PaperFormat) -> None:
+    say(table.caption)
+    print(*(table.as_markdown() if form is PaperFormat.markdown else table.as_latex()), sep="\n")
 
 
 def print_json(objects: Iterable[Mapping[str, Any]]) -> None:
@@ -119,8 +123,7 @@ def _plain(value: Any) -> Any:
 def _csv_cell(value: Any) -> Any:
     value = _plain(value)
     if type(value) is str:
-        # A spreadsheet would run it as a formula.
-        return "'" + value if _FORMULA.match(value) else value
+        return spreadsheet_text(value)
     return json.dumps(value) if type(value) in (list, dict) else value
 
 

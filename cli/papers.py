@@ -1,31 +1,22 @@
 """A paper's tables and figures, across runs."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from cli.connect import connect
-from cli.output import Format, command_group, print_json, print_rows, printable, say
+from cli.options import ChosenRuns, Experiment
+from cli.output import Format, PaperFormat, command_group, print_for_paper, print_json, print_rows
 from tracker.analysis.papers import FIGURES, TABLES, Exhibit, make_figure, make_table, save_figure
+from tracker.runs.local import connect
+from tracker.text import say
 
 app = command_group()
 
-Runs = Annotated[list[int] | None, typer.Argument(metavar="RUN", help="By default, every succeeded run.")]
-Experiment = Annotated[str | None, typer.Option(help="Only the runs of this experiment.")]
 Select = Annotated[
     Literal["f1", "average_precision"] | None,
     typer.Option(help="Entailment: the dev metric that chooses a setting. By default, as submitted, or f1."),
 ]
-
-
-class TableFormat(StrEnum):
-    table = "table"
-    markdown = "markdown"
-    latex = "latex"
-    csv = "csv"
-    json = "json"
 
 
 def _listed(exhibits: dict[str, Exhibit]) -> str:
@@ -34,8 +25,8 @@ def _listed(exhibits: dict[str, Exhibit]) -> str:
 
 @app.command(epilog=_listed(TABLES))
 def table(
-    name: Annotated[str, typer.Argument(help="One of those listed below.")],
-    run_ids: Runs = None,
+    name: Annotated[str, typer.Argument(help="One of those listed below.", autocompletion=lambda: list(TABLES))],
+    run_ids: ChosenRuns = None,
     experiment: Experiment = None,
     select: Select = None,
     against: Annotated[
@@ -43,29 +34,43 @@ def table(
         typer.Option(metavar="RUN", help="Entailment: test each row against this run. By default, the best on dev."),
     ] = None,
     form: Annotated[
-        TableFormat, typer.Option("--format", case_sensitive=False, help="csv and json give fractions, unrounded.")
-    ] = TableFormat.table,
+        PaperFormat, typer.Option("--format", case_sensitive=False, help="csv and json give fractions, unrounded.")
+    ] = PaperFormat.table,
 ) -> None:
     """Print a table across runs."""
     grid = make_table(connect(), name, experiment, run_ids or (), select=select, against=against)
+    if form in (PaperFormat.markdown, PaperFormat.latex):
+        print_for_paper(grid, form)
+        return
     say(grid.caption)
-    if form is TableFormat.json:
+    if form is PaperFormat.json:
         print_json(grid.records())
-    elif form in (TableFormat.markdown, TableFormat.latex):
-        print(*map(printable, grid.as_markdown() if form is TableFormat.markdown else grid.as_latex()), sep="\n")
     else:
-        header, *rows = grid.as_numbers() if form is TableFormat.csv else grid.as_text()
+        header, *rows = grid.as_numbers() if form is PaperFormat.csv else grid.as_text()
         print_rows(header, rows, Format(form))
 
 
 @app.command(epilog=_listed(FIGURES))
 def figure(
-    name: Annotated[str, typer.Argument(help="One of those listed below.")],
+    name: Annotated[str, typer.Argument(help="One of those listed below.", autocompletion=lambda: list(FIGURES))],
     out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg file.")],
-    run_ids: Runs = None,
+    run_ids: ChosenRuns = None,
     experiment: Experiment = None,
     select: Select = None,
 ) -> None:
     """Draw a figure across runs."""
     save_figure(make_figure(connect(), name, experiment, run_ids or (), select=select), out)
+    say(f"Wrote {out}")
+
+
+@app.command()
+def report(
+    out: Annotated[Path, typer.Option(help="An .html file.")] = Path("report.html"),
+    run_ids: ChosenRuns = None,
+    experiment: Experiment = None,
+) -> None:
+    """Write one page with every study's tables, figures and pictures, and how to repeat each run. It works offline."""
+    from tracker.analysis.report.page import write_report
+
+    write_report(connect(), out, experiment, run_ids or ())
     say(f"Wrote {out}")

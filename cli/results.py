@@ -5,20 +5,22 @@ from typing import Annotated
 
 import typer
 
-from cli.connect import connect
-from cli.output import Format, FormatOption, command_group, print_records, print_rows, say
-from tracker.analysis.summary import COLUMNS, summarise
+from cli.options import ChosenRuns, Experiment, Metrics, Run
+from cli.output import Format, FormatOption, PaperFormat, command_group, print_for_paper, print_records, print_rows
+from tracker.analysis.summary import summarise
 from tracker.errors import UserError
 from tracker.query import read_only_query
 from tracker.runs.artifacts import export_artifact
+from tracker.runs.local import connect
 from tracker.runs.queries import run_details
+from tracker.text import say
 
 app = command_group()
 
 
 @app.command()
 def artifacts(
-    run_id: Annotated[int, typer.Argument(metavar="RUN")],
+    run_id: Run,
     name: Annotated[str | None, typer.Argument(help="Leave it out to list them.")] = None,
     out: Annotated[Path | None, typer.Option(help="Where to write it. By default, its name, here.")] = None,
     form: FormatOption = Format.table,
@@ -42,15 +44,19 @@ def sql(query: str, form: FormatOption = Format.table) -> None:
 
 @app.command()
 def summary(
-    experiment: Annotated[str | None, typer.Option(help="Only the runs of this experiment.")] = None,
+    run_ids: ChosenRuns = None,
+    experiment: Experiment = None,
     split: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this split. Can be repeated.")] = None,
-    metric: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this metric. Can be repeated.")] = None,
-    form: FormatOption = Format.table,
+    metric: Metrics = None,
+    form: Annotated[
+        PaperFormat, typer.Option("--format", case_sensitive=False, help="markdown and latex give a row a setting.")
+    ] = PaperFormat.table,
 ) -> None:
-    """Mean, standard deviation and n over seeds."""
-    records = summarise(connect(), experiment, split or (), metric or ())
-    if not records:
+    """Mean, standard deviation and n over seeds, with a column for whatever else differs between runs."""
+    found = summarise(connect(), experiment, split or (), metric or (), run_ids or ())
+    if form in (PaperFormat.markdown, PaperFormat.latex):
+        print_for_paper(found.table(every_metric=bool(metric)), form)
+        return
+    if not (records := found.records()):
         say("There are no succeeded runs to summarise.")
-    # A table leaves out what would be the same on every line and is seldom of interest.
-    same = {name for name in ("kind", "dataset_version") if len({record[name] for record in records}) == 1}
-    print_records(records, form, COLUMNS, [name for name in COLUMNS if name not in same])
+    print_records(records, Format(form), found.columns, found.brief_columns)

@@ -1,31 +1,31 @@
 """Looking at runs and steering them."""
 
+import sys
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
 
-from cli.connect import connect
-from cli.output import Format, FormatOption, command_group, print_json, print_rows, printable, say, table_cell
-from cli.waiting import follow, print_runs, report
+from cli.options import Detach, Experiment, Run, Runs
+from cli.output import Format, FormatOption, command_group, print_json, print_rows, table_cell
+from cli.waiting import print_runs, report, show_progress
 from tracker.database import Database
 from tracker.errors import Unreachable, UserError
-from tracker.runs import dispatch, lifecycle, roster
+from tracker.runs import dispatch, following, lifecycle, roster
+from tracker.runs.local import connect
 from tracker.runs.logs import read_log
-from tracker.runs.queries import LISTED, check_runs, failed_runs, list_runs, run_details
-from tracker.runs.watch import watch
+from tracker.runs.queries import LISTED, check_runs, failed_runs, list_runs, listed_ids, run_details
+from tracker.runs.watch import wait_for_removals, watch
+from tracker.text import printable, say
 
 app = command_group()
-
-Run = Annotated[int, typer.Argument(metavar="RUN")]
-Runs = Annotated[list[int], typer.Argument(metavar="RUN...")]
 
 
 @app.command()
 def runs(
     status: Annotated[str | None, typer.Option(help=", ".join(lifecycle.STATUSES))] = None,
-    experiment: Annotated[str | None, typer.Option(help="Only the runs of this experiment.")] = None,
+    experiment: Experiment = None,
     form: FormatOption = Format.table,
 ) -> None:
     """List runs, oldest first."""
@@ -85,7 +85,7 @@ def wait(run_ids: Runs, form: FormatOption = Format.table) -> None:
     check_runs(db, run_ids)
     for remark in roster.unserved(db, run_ids):
         say(remark)
-    follow(db, run_ids)
+    following.follow(db, run_ids, show_progress)
     report(db, run_ids, form)
 
 
@@ -104,7 +104,7 @@ def retry(
     run_ids: Annotated[list[int] | None, typer.Argument(metavar="[RUN...]")] = None,
     failed: Annotated[bool, typer.Option("--failed", help="Retry every failed run.")] = False,
     experiment: Annotated[str | None, typer.Option(help="With --failed: only in this experiment.")] = None,
-    detach: Annotated[bool, typer.Option("--detach", help="Return as soon as the runs are queued.")] = False,
+    detach: Detach = False,
     form: FormatOption = Format.table,
 ) -> None:
     """Queue failed or cancelled runs again, and wait for them. Each resumes from its checkpoint."""
@@ -122,8 +122,31 @@ def retry(
     if detach:
         print_runs(list_runs(db, shown), form, ("id", "status"), ())
     else:
-        follow(db, shown)
+        following.follow(db, shown, show_progress)
         report(db, shown, form)
+
+
+@app.command()
+def delete(
+    run_ids: Runs,
+    with_dependents: Annotated[
+        bool, typer.Option("--with-dependents", help="Also the runs that build on them.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first. Only a terminal is asked.")] = False,
+    form: FormatOption = Format.table,
+) -> None:
+    """Delete runs for good, with their results, files and copies in MLflow."""
+    from tracker.runs.deletion import delete_runs, doomed_runs
+
+    db = connect()
+    doomed = doomed_runs(db, run_ids, with_dependents)
+    records = list_runs(db, doomed)
+    if not yes and sys.stdin.isatty():
+        typer.confirm(f"Delete run(s) {listed_ids(doomed)} for good?", abort=True, err=True)
+    say(f"Deleted {len(delete_runs(db, doomed))} run(s), with their results and files.")
+    if cause := wait_for_removals(db):
+        say(f"MLflow still shows them: {cause}. `tracker sync` removes them there.")
+    print_runs(records, form, ("id", "kind", "experiment"), ())
 
 
 def _say_unchanged(db: Database, asked: list[int], changed: list[int]) -> None:

@@ -2,7 +2,7 @@
 
 import inspect
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,17 +12,20 @@ import typer
 from pydantic.fields import FieldInfo
 from typer.core import TyperGroup
 
-from cli.connect import connect
-from cli.output import Format, FormatOption, command_group, print_records, say
-from cli.waiting import follow, report
+from cli import completion
+from cli.options import Detach, Experiments
+from cli.output import Format, FormatOption, command_group, print_records
+from cli.waiting import report, show_progress
 from tracker.database import Database
 from tracker.errors import UserError
 from tracker.jobs.registry import job_kinds, spec_class
 from tracker.jobs.spec import option_name
-from tracker.runs import dispatch, lifecycle
+from tracker.runs.following import set_going
+from tracker.runs.local import connect
 from tracker.runs.queues import DEVICES
 from tracker.runs.study import read_study, with_their_data
 from tracker.runs.submit import Job, preview, submit
+from tracker.text import say
 
 
 class Kinds(TyperGroup):
@@ -30,6 +33,8 @@ class Kinds(TyperGroup):
         return sorted(job_kinds())
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if ctx.resilient_parsing and cmd_name not in job_kinds():
+            return None
         job = spec_class(cmd_name)
 
         def command(**options: Any) -> None:
@@ -51,13 +56,14 @@ app = command_group()
 group = command_group(cls=Kinds, no_args_is_help=True)
 app.add_typer(group, name="submit")
 
-Experiments = Annotated[
-    list[str] | None, typer.Option(metavar="NAME", help="A name to group runs by. By default, the kind.")
-]
 Device = Annotated[str, typer.Option(metavar="|".join(DEVICES), help="auto takes a GPU if any.")]
-Detach = Annotated[bool, typer.Option("--detach", help="Return as soon as the runs are queued.")]
 Force = Annotated[bool, typer.Option("--force", help="Run again even what has been run before.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what is new and what is reused, and queue nothing.")]
+_COMPLETED: dict[str, Callable[..., list[str]]] = {
+    "model": completion.presets,
+    "dataset": completion.dataset_names,
+    "from_run": completion.run_ids,
+}
 _PREVIEWED = ("job", "id", "status", "reused", "kind", "model", "dataset", "options", "seed")
 
 
@@ -118,20 +124,10 @@ def _submit_and_wait(
         say(f"{new} run(s) would be new, {done} reused, and {len(records) - new - done} resumed or waited for.")
         print_records(records, form, _PREVIEWED, _PREVIEWED)
         return
-    started: list[int] = []
-    try:
-        with _first_ctrl_c_only():
-            submitted = submit(db, jobs, force, device)
-            started = [run.run_id for run in submitted if run.started]
-            run_ids = [run.run_id for run in submitted]
-            dispatch.announce(db, run_ids)
-            if not detach:
-                follow(db, run_ids)
-    except KeyboardInterrupt:
-        if stopped := lifecycle.cancel(db, started):
-            dispatch.keep_going(db)
-            say(f"Cancelled {len(stopped)} run(s). The same command resumes them.")
-        raise
+    with _first_ctrl_c_only():
+        submitted = submit(db, jobs, force, device)
+        run_ids, started = [run.run_id for run in submitted], [run.run_id for run in submitted if run.started]
+        set_going(db, run_ids, started, None if detach else show_progress)
     report(db, run_ids, form, reused={run.run_id for run in submitted if run.reused})
 
 
@@ -156,7 +152,14 @@ def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
         annotation = Annotated[bool | None, typer.Option(f"{option}/--no-{option[2:]}", help=description)]
     else:
         default = "" if field.is_required() or field.default is None else f"  [default: {field.default}]"
-        info = typer.Option(option, metavar=_metavar(field.annotation), help=description + default, show_default=False)
+        choices = _metavar(field.annotation).split("|")
+        info = typer.Option(
+            option,
+            metavar="|".join(choices),
+            help=description + default,
+            show_default=False,
+            autocompletion=(lambda: choices) if len(choices) > 1 else _COMPLETED.get(name),
+        )
         annotation = Annotated[list[str] | None, info]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 

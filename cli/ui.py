@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
-from cli.connect import connect
-from cli.output import command_group, say
+from cli.output import command_group
 from tracker.errors import TrackerError
 from tracker.mlflow_view import repair, server
+from tracker.runs.local import connect
+from tracker.text import say
 
 app = command_group()
 

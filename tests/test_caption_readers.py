@@ -16,7 +16,7 @@ from tracker.datasets.formats.prompts import read_prompts
 from tracker.datasets.formats.reading import ReadOptions
 from tracker.datasets.pictures import read_picture
 from tracker.datasets.records import SPLITS
-from tracker.datasets.vehicles import write_sample
+from tracker.datasets.samples.vehicles import write_sample
 from tracker.errors import UserError
 from tracker.settings import Settings
 from tracker.store import open_database

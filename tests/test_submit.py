@@ -109,7 +109,7 @@ def test_summary_averages_over_seeds_only_and_leaves_out_replaced_runs(db):
         succeed(db, run_id, total)
     (forced,) = ids(db, "count", ["rerun"], force=True, steps=1, seed=2)
     succeed(db, forced, 6)
-    assert [(r["options"], r["mean"], r["sd"], r["n"], r["runs"]) for r in summarise(db, "paper")] == [
+    assert [(r["options"], r["mean"], r["sd"], r["n"], r["runs"]) for r in summarise(db, "paper").records()] == [
         ("steps=1", 3, pytest.approx(statistics.stdev([1, 2, 6])), 3, "1,2,7"),
         ("steps=2", 7, None, 1, "4"),
     ]

@@ -4,6 +4,7 @@ import sqlite3
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -43,13 +44,27 @@ class Database:
     def write(self, lock: str | None = None) -> Iterator[sa.Connection]:
         """A transaction that writes. Those that name the same `lock` run one after the other."""
         with self._transaction("BEGIN IMMEDIATE") as connection:
-            if lock and not self.is_sqlite:
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(zlib.crc32(lock.encode()))))
+            if lock:
+                self.take_lock(connection, lock)
             yield connection
+
+    def take_lock(self, connection: sa.Connection, name: str) -> None:
+        """Until the writing transaction ends. SQLite has one writer at a time anyway."""
+        if not self.is_sqlite:
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(zlib.crc32(name.encode()))))
 
     def rows(self, query: sa.Executable) -> Sequence[sa.Row[*tuple[Any, ...]]]:
         with self.read() as connection:
             return connection.execute(query).all()
+
+    def plain_rows(self, query: sa.Select[*tuple[Any, ...]]) -> Sequence[Any]:
+        """For many rows of numbers and text. They come as the driver gives them, which takes half the time."""
+        with self.read() as connection:
+            return connection.execute(query).cursor.fetchall()
+
+    def columns(self, query: sa.Select[*tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+        rows = self.plain_rows(query)
+        return [tuple(map(itemgetter(place), rows)) for place in range(len(query.selected_columns))]
 
     def close(self) -> None:
         self.engine.dispose()

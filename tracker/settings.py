@@ -30,7 +30,7 @@ class Settings:
     cache_gb: float = 20.0
 
     @classmethod
-    def from_environment(cls) -> "Settings":
+    def from_environment(cls, home: Path | None = None) -> "Settings":
         mirror = os.environ.get("TRACKER_DATA_MIRROR")
         return cls(
             database_url=os.environ.get("TRACKER_DATABASE_URL") or None,
@@ -39,7 +39,7 @@ class Settings:
             data_mirror=Path(mirror).expanduser().resolve() if mirror else None,
             heartbeat_seconds=_positive_number("TRACKER_HEARTBEAT_SECONDS", cls.heartbeat_seconds),
             cache_gb=_positive_number("TRACKER_CACHE_GB", cls.cache_gb),
-            home=_find_or_make_home(),
+            home=_made(home.expanduser().resolve() if home else _default_home()),
         )
 
     def environment(self) -> dict[str, str]:
@@ -102,13 +102,19 @@ def _positive_number(variable: str, default: float) -> float:
     return value
 
 
-def _find_or_make_home() -> Path:
+def existing_home() -> Path | None:
+    return home if (home := _default_home()).is_dir() else None
+
+
+def _default_home() -> Path:
     if named := os.environ.get("TRACKER_HOME"):
-        home = Path(named).expanduser().resolve()
-    else:
-        here = Path.cwd()
-        candidates = (folder / HOME_NAME for folder in (here, *here.parents))
-        home = next((path for path in candidates if path.is_dir()), here / HOME_NAME)
+        return Path(named).expanduser().resolve()
+    here = Path.cwd()
+    candidates = (folder / HOME_NAME for folder in (here, *here.parents))
+    return next((path for path in candidates if path.is_dir()), here / HOME_NAME)
+
+
+def _made(home: Path) -> Path:
     if not home.is_dir():
         try:
             home.mkdir(parents=True, exist_ok=True)

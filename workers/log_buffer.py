@@ -1,7 +1,10 @@
 """What a job prints, on its way to the run's log."""
 
+import sqlalchemy as sa
+
 from tracker.database import Database
 from tracker.runs.logs import append_log
+from tracker.schema.runs import runs
 
 MAX_LOG_BYTES = 10_000_000
 _TAIL_BYTES = 20_000
@@ -35,6 +38,10 @@ class LogBuffer:
         if self._dropped:
             lines[0] = f"[{self._dropped:,} bytes of output are left out here]"
         with self._db.write() as connection:
-            append_log(connection, [self._run_id], "\n".join(lines))
+            # A cancelled run may be deleted before its process has ended.
+            still_there = (
+                sa.select(runs.c.id).where(runs.c.id == self._run_id).with_for_update(read=True, key_share=True)
+            )
+            append_log(connection, connection.scalars(still_there).all(), "\n".join(lines))
         self._stored += size
         del self._held[:size]

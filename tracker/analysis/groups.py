@@ -1,7 +1,7 @@
 """Choosing succeeded runs, and grouping those that differ only in their seed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
@@ -22,7 +22,12 @@ class Group:
     dataset_version: int | None
     task: str | None
     options: str
-    run_ids: list[int] = field(default_factory=list)
+    job_version: int
+    request: dict[str, Any]
+    # The metrics that listings show, by name.
+    headline: dict[str, float] | None
+    run_ids: list[int]
+    parent_ids: list[int]
 
 
 def chosen_runs(db: Database, experiment: str | None = None, run_ids: Sequence[int] = ()) -> sa.ColumnElement[bool]:
@@ -38,15 +43,17 @@ def chosen_runs(db: Database, experiment: str | None = None, run_ids: Sequence[i
 
 
 def grouped(db: Database, chosen: sa.ColumnElement[bool]) -> list[Group]:
-    groups: dict[str, Group] = {}
-    described = runs.c["kind", "model", "dataset", "dataset_version", "task", "options"]
-    for run_id, setting, *values in db.rows(
-        sa.select(runs.c.id, runs.c.setting, *described).where(chosen).order_by(runs.c.id)
-    ):
-        if setting not in groups:
-            groups[setting] = Group(*values)
-        groups[setting].run_ids.append(run_id)
-    return list(groups.values())
+    members: dict[str, tuple[list[int], list[int]]] = {}
+    numbered = sa.select(*runs.c["id", "setting", "parent_id"]).where(chosen).order_by(runs.c.id)
+    for run_id, setting, parent_id in db.plain_rows(numbered):
+        run_ids, parent_ids = members.setdefault(setting, ([], []))
+        run_ids.append(run_id)
+        parent_ids += [parent_id] if parent_id else []
+    firsts = sa.select(sa.func.min(runs.c.id)).where(chosen).group_by(runs.c.setting)
+    described = runs.c["kind", "model", "dataset", "dataset_version", "task", "options", "job_version", "request"]
+    query = sa.select(runs.c.setting, *described, runs.c.headline).where(runs.c.id.in_(firsts)).order_by(runs.c.id)
+    # A run may have finished between the two queries.
+    return [Group(*(row[1:] + members[row.setting])) for row in db.rows(query) if row.setting in members]
 
 
 def _replaced() -> sa.Select[Any]:

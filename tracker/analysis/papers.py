@@ -1,14 +1,16 @@
 """The tables and figures that `tracker table` and `tracker figure` give. Their code is imported on use."""
 
 import pkgutil
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracker.analysis.table import Table
 from tracker.database import Database
 from tracker.errors import UserError, suggest
-from tracker.runs.artifacts import write_file
+from tracker.runs.artifacts import write_out
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,10 +26,17 @@ class Exhibit(NamedTuple):
     # The options of the command that `read` takes.
     options: tuple[str, ...] = ()
 
+    @property
+    def title(self) -> str:
+        """`about`, without its word on which runs it takes."""
+        text = re.sub(r"^Of [^:]+: ", "", self.about).removesuffix(".")
+        return text[0].upper() + text[1:]
+
 
 _PROBES = "probing.results:Probes"
 _CONTENDERS = "entailment.results:Contenders"
 _DECODERS, _SERIES = "imaging.results:trained", "imaging.results:degree_series"
+_ACCURACIES = "winograd.accuracy:accuracies"
 _GRIDS = "winograd.studies:name_studies"
 _RANKINGS = "winograd.rankings:top_names"
 
@@ -51,12 +60,10 @@ TABLES = {
     "images": Exhibit(_DECODERS, "imaging.tables:images", "Decoders' scores on unseen pictures, beside baselines."),
     "colours": Exhibit(_DECODERS, "imaging.tables:colours", "Each colour's error, and its count in training."),
     "degrees": Exhibit(_SERIES, "imaging.tables:degrees", "What words of degree add to lightness and chroma."),
-    "winograd": Exhibit(
-        "winograd.accuracy:accuracies", "winograd.accuracy:table", "Accuracy, overall and on name problems."
-    ),
+    "winograd": Exhibit(_ACCURACIES, "winograd.accuracy:table", "Accuracy, overall and on name problems."),
     "sensitivity": Exhibit(_GRIDS, "winograd.tables:sensitivity", "Of perturb runs: how far names move the answers."),
     "sensitive-problems": Exhibit(
-        _GRIDS, "winograd.tables:sensitive_problems", "Of one perturb run: its most and least sensitive problems."
+        _GRIDS, "winograd.tables:sensitive_problems", "Of one perturb run: the most and least sensitive problems."
     ),
     "name-effects": Exhibit(
         _GRIDS, "winograd.tables:name_effects", "Of one perturb run: each name's effect in each role."
@@ -75,16 +82,53 @@ TABLES = {
 FIGURES = {
     "layer-weights": Exhibit(_PROBES, "probing.figures:layer_weights", "Mixing weights, by task and model."),
     "layers": Exhibit(_PROBES, "probing.figures:layers", "F1 at each layer."),
-    "confusion": Exhibit(_PROBES, "probing.figures:confusion", "One probe's confusion matrix."),
+    "confusion": Exhibit(_PROBES, "probing.figures:confusion", "Of one probe: the confusion matrix."),
     "precision-recall": Exhibit(
-        _CONTENDERS, "entailment.drawing:precision_recall", "Entailment runs' curves.", ("select",)
+        _CONTENDERS, "entailment.drawing:precision_recall", "Of entailment runs: precision against recall.", ("select",)
     ),
     "colour-error": Exhibit(_DECODERS, "imaging.drawing:colour_error", "Colours' errors by their counts in training."),
     "degrees": Exhibit(_SERIES, "imaging.drawing:degrees_figure", "Lightness and chroma against words of degree."),
-    "sensitivity": Exhibit(_GRIDS, "winograd.drawing:sensitivity_figure", "Histograms of perturb runs' score_diff."),
+    "sensitivity": Exhibit(
+        _GRIDS, "winograd.drawing:sensitivity_figure", "Of perturb runs: the change in score, problem by problem."
+    ),
     "name-effects": Exhibit(_GRIDS, "winograd.drawing:name_effects_figure", "Names ranked by effect, with intervals."),
     "influence": Exhibit(_RANKINGS, "winograd.drawing:influence_figure", "Correct names among queries' top examples."),
 }
+
+# These are made of one setting's runs at a time.
+OF_ONE_SETTING = ("confusion", "sensitive-problems", "name-effects", "influence", "train-names")
+# The kinds of run that each way of reading takes.
+_KINDS = {
+    _PROBES: "edge-probe",
+    _CONTENDERS: "entailment",
+    _ACCURACIES: "winograd",
+    _GRIDS: "perturb",
+    _RANKINGS: "influence",
+    _DECODERS: "image-train",
+    _SERIES: "image-generate",
+}
+
+
+def across_runs(
+    db: Database, kind: str, run_ids: Sequence[int], only: Collection[str] | None = None
+) -> tuple[dict[str, Table], dict[str, "Figure"]]:
+    """Every table and figure that can be made of these runs, which are of one kind."""
+    tables: dict[str, Table] = {}
+    figures: dict[str, Figure] = {}
+    for read in (read for read, own in _KINDS.items() if own == kind):
+        wanted = [
+            (made, name, exhibit)
+            for made, known in ((tables, TABLES), (figures, FIGURES))
+            for name, exhibit in known.items()
+            if exhibit.read == read and (only is None or name in only)
+        ]
+        # One that these runs do not suit says so, and is left out.
+        with suppress(UserError):
+            found = _named(read)(db, None, run_ids) if wanted else None
+            for made, name, exhibit in wanted:
+                with suppress(UserError):
+                    made[name] = _named(exhibit.make)(found)
+    return tables, figures
 
 
 def make_table(
@@ -107,10 +151,7 @@ def save_figure(figure: "Figure", out: Path) -> None:
     form = out.suffix.lower().removeprefix(".")
     if form not in FORMS:
         raise UserError(f"--out must end in {', '.join('.' + each for each in FORMS)}, but it is {out}.")
-    try:
-        write_file(out, rendered(figure, form))
-    except OSError as error:
-        raise UserError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from error
+    write_out(out, rendered(figure, form))
 
 
 def _made(
@@ -127,5 +168,8 @@ def _made(
     exhibit, given = known[name.lower()], {option: value for option, value in options.items() if value}
     for option in given.keys() - exhibit.options:
         raise UserError(f"The {what} {name} takes no --{option}. Leave it out.")
-    read, make = (pkgutil.resolve_name(f"{__package__}.{each}") for each in (exhibit.read, exhibit.make))
-    return make(read(db, experiment, run_ids, **given))
+    return _named(exhibit.make)(_named(exhibit.read)(db, experiment, run_ids, **given))
+
+
+def _named(function: str) -> Any:
+    return pkgutil.resolve_name(f"{__package__}.{function}")

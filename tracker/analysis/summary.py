@@ -1,57 +1,151 @@
 """Mean and spread over seeds."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
-from tracker.analysis.groups import chosen_runs, grouped
+from tracker.analysis.differences import differences
+from tracker.analysis.groups import Group, chosen_runs, grouped
+from tracker.analysis.table import Listing
 from tracker.database import Database
 from tracker.errors import UserError, suggest
 from tracker.schema.results import metrics
 from tracker.schema.runs import runs
 
 _DESCRIBING = ("kind", "model", "dataset", "dataset_version", "options")
-COLUMNS = (*_DESCRIBING, "split", "metric", "mean", "sd", "n", "runs")
+_MEASURED = ("split", "metric", "mean", "sd", "n", "runs")
+# By split and name, a value a seed.
+Samples = dict[tuple[str, str], list[float]]
+
+
+@dataclass(frozen=True)
+class Summary:
+    groups: list[Group]
+    # One for each group: the values that tell it from the others, and its metrics.
+    apart: list[dict[str, Any]]
+    samples: list[Samples]
+
+    @property
+    def differing(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self.apart for name in each))
+
+    @property
+    def columns(self) -> list[str]:
+        return [*_DESCRIBING, *self.differing, *_MEASURED]
+
+    @property
+    def brief_columns(self) -> list[str]:
+        """Without what would be the same on every line and is seldom of interest."""
+        return [*self._telling_columns, *_MEASURED]
+
+    def records(self) -> list[dict[str, Any]]:
+        """One for each setting and metric. `sd` is the sample standard deviation, and None for a single run."""
+        records = []
+        for described, group, samples in zip(self._described(), self.groups, self.samples, strict=True):
+            run_ids = ",".join(map(str, group.run_ids))
+            for (split, name), sample in sorted(samples.items()):
+                records.append({**described, "split": split, "metric": name, **moments(sample), "runs": run_ids})
+        return records
+
+    def table(self, every_metric: bool = False) -> Listing:
+        """For a paper: a row a setting and split. By default it has only the metrics that listings of runs show."""
+        held = dict.fromkeys(name for samples in self.samples for _, name in sorted(samples))
+        headline = dict.fromkeys(name for group in self.groups for name in group.headline or held if name in held)
+        names, telling = list(held if every_metric else headline or held), self._telling_columns
+        rows = []
+        for described, group, samples in zip(self._described(), self.groups, self.samples, strict=True):
+            for split in sorted({split for split, name in samples if name in names}):
+                cells = {name: _as_text(samples.get((split, name))) for name in names}
+                row = {name: described[name] for name in telling} | {"model": Path(group.model or "").name}
+                counted = {"n": len(group.run_ids), "runs": ",".join(map(str, group.run_ids))}
+                rows.append(
+                    row
+                    | {"split": split}
+                    | {f"{k} " if k in row | counted else k: v for k, v in cells.items()}
+                    | counted
+                )
+        if not rows:
+            raise UserError("There are no succeeded runs to summarise.")
+        filled = [name for name in rows[0] if any(row[name] not in (None, "") for row in rows)]
+        return Listing(
+            "Mean ± standard deviation over n seeds.", [{name: row[name] for name in filled} for row in rows]
+        )
+
+    @property
+    def _telling_columns(self) -> list[str]:
+        versions = {(group.dataset, group.dataset_version) for group in self.groups}
+        has_versions = len(versions) > len({name for name, _ in versions})
+        has_kinds = len({group.kind for group in self.groups}) > 1
+        # With several kinds, a column for each of their parameters would be mostly empty.
+        apart = [name for name in self.differing if not (has_kinds and _is_in_options(name, self.groups, self.apart))]
+        return [
+            *["kind"] * has_kinds,
+            "model",
+            "dataset",
+            *["dataset_version"] * has_versions,
+            *["options"] * has_kinds,
+            *apart,
+        ]
+
+    def _described(self) -> list[dict[str, Any]]:
+        empty = dict.fromkeys(self.differing)
+        return [
+            {name: getattr(group, name) for name in _DESCRIBING} | empty | apart
+            for group, apart in zip(self.groups, self.apart, strict=True)
+        ]
 
 
 def summarise(
-    db: Database, experiment: str | None = None, splits: Sequence[str] = (), names: Sequence[str] = ()
-) -> list[dict[str, Any]]:
-    """A record for each setting and metric. Only succeeded runs count, and only the seed may differ between them.
-
-    `sd` is the sample standard deviation, and None for a single run.
-    """
-    counted = chosen_runs(db, experiment)
+    db: Database,
+    experiment: str | None = None,
+    splits: Sequence[str] = (),
+    names: Sequence[str] = (),
+    run_ids: Sequence[int] = (),
+) -> Summary:
+    """Only succeeded runs count, and only the seed may differ between those that are averaged."""
+    counted = chosen_runs(db, experiment, run_ids)
     groups = grouped(db, counted)
-    values: list[dict[tuple[str, str], list[float]]] = [{} for _ in groups]
-    values_of = {run_id: own for group, own in zip(groups, values, strict=True) for run_id in group.run_ids}
+    samples: list[Samples] = [defaultdict(list) for _ in groups]
+    samples_of = {run_id: own for group, own in zip(groups, samples, strict=True) for run_id in group.run_ids}
 
     wanted = sa.select(metrics).where(metrics.c.run_id.in_(sa.select(runs.c.id).where(counted)))
     for column, chosen, what in ((metrics.c.split, splits, "split"), (metrics.c.name, names, "metric")):
         if chosen:
             _check_known(db, column, chosen, what)
             wanted = wanted.where(column.in_(chosen))
-    for run_id, split, name, value in db.rows(wanted):
+    for run_id, split, name, value in db.plain_rows(wanted):
         # A run may have finished between the two queries.
-        if run_id in values_of:
-            values_of[run_id].setdefault((split, name), []).append(value)
-
-    records = []
-    for group, by_metric in zip(groups, values, strict=True):
-        described = {name: getattr(group, name) for name in _DESCRIBING}
-        run_ids = ",".join(map(str, group.run_ids))
-        for (split, name), sample in sorted(by_metric.items()):
-            records.append({**described, "split": split, "metric": name, **moments(sample), "runs": run_ids})
-    return records
+        if run_id in samples_of:
+            samples_of[run_id][split, name].append(value)
+    return Summary(groups, differences(groups, taken=(*_DESCRIBING, *_MEASURED)), samples)
 
 
 def moments(sample: list[float]) -> dict[str, Any]:
     n = len(sample)
     mean = math.fsum(sample) / n
-    sd = math.sqrt(math.fsum((value - mean) ** 2 for value in sample) / (n - 1)) if n > 1 else None
+    sd = math.sqrt(math.fsum([(value - mean) ** 2 for value in sample]) / (n - 1)) if n > 1 else None
     return {"mean": mean, "sd": sd, "n": n}
+
+
+def _is_in_options(name: str, groups: Sequence[Group], apart: Sequence[dict[str, Any]]) -> bool:
+    return any(f" {name}=" in f" {group.options}" for group, own in zip(groups, apart, strict=True) if name in own)
+
+
+def _as_text(sample: list[float] | None) -> str | None:
+    if not sample:
+        return None
+    found = moments(sample)
+    size = abs(found["mean"])
+    is_count = all(value.is_integer() for value in sample) and size > 1 and not found["sd"]
+    form = "{:.0f}" if is_count else "{:.2g}" if 0 < size < 1e-3 else "{:.4f}" if size <= 1 else "{:.2f}"
+    return " ± ".join(
+        form.format(found[part]) for part in ("mean", "sd")[: 1 if is_count else 2] if found[part] is not None
+    )
 
 
 def _check_known(db: Database, column: sa.ColumnElement[str], chosen: Sequence[str], what: str) -> None:

@@ -1,25 +1,11 @@
 """A paper's table as rows and columns of numbers, and its cells as text."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-_LATEX = {
-    **{mark: "\\" + mark for mark in "&%$#_{}"},
-    **{mark: "{" + mark + "}" for mark in "[]*"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "†": r"\dag{}",
-    "‡": r"\ddag{}",
-    "§": r"\S{}",
-}
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
+from tracker.text import latex_text, markdown_text
 
 Cell = Mapping[str, Any]
 
@@ -39,13 +25,13 @@ class Table(ABC):
     def as_numbers(self) -> list[list[Any]]: ...
 
     def as_markdown(self) -> list[str]:
-        header, *rows = ([_MARKDOWN.sub(r"\\\g<0>", cell) for cell in row] for row in self.as_text())
+        header, *rows = (list(map(markdown_text, row)) for row in self.as_text())
         return [f"| {' | '.join(row)} |" for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows)]
 
     def as_latex(self) -> list[str]:
         """A tabular that needs no package."""
         text = self.as_text()
-        header, *rows = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in text)
+        header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in text)
         begin = rf"\begin{{tabular}}{{l{'r' * (len(text[0]) - 1)}}}"
         return [begin, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
 

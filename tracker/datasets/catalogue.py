@@ -18,12 +18,19 @@ from tracker.datasets import registry
 from tracker.datasets.formats.reading import ReadOptions
 from tracker.datasets.records import SPLITS
 from tracker.datasets.registry import Dataset
+from tracker.datasets.samples import patterns, schemas
 from tracker.errors import TrackerError, UserError, first_line, suggest
 from tracker.settings import Settings
 from tracker.stored_files import load_input, store_input
 
 # The bundled samples, with their tasks. The first of a task is used where no data set of it is registered.
-SAMPLES = {"sample-relations": "relations", "sample-vehicles": "captions", "sample-vehicles-ja": "captions"}
+SAMPLES = {
+    "sample-relations": "relations",
+    "sample-patterns": "entailment",
+    "sample-schemas": "winograd",
+    "sample-vehicles": "captions",
+    "sample-vehicles-ja": "captions",
+}
 RAW_FILES = "https://raw.githubusercontent.com"
 _HERE = Path(__file__).parent
 
@@ -115,11 +122,13 @@ def input_files(db: Database, entry: Entry) -> list[bytes]:
 def add_sample(db: Database, name: str) -> Dataset:
     with TemporaryDirectory(prefix="tracker-") as folder:
         if SAMPLES[name] == "captions":
-            from tracker.datasets.vehicles import write_sample
+            from tracker.datasets.samples.vehicles import write_sample
 
             files = {"train": [write_sample(Path(folder))["ja" if name.endswith("-ja") else "en"]]}
+        elif SAMPLES[name] == "relations":
+            files = {split: [_HERE / "samples" / "relations" / f"{split}.txt"] for split in SPLITS}
         else:
-            files = {split: [_HERE / "sample" / f"{split}.txt"] for split in SPLITS}
+            files = (patterns if SAMPLES[name] == "entailment" else schemas).write_sample(Path(folder))
         credit = {"source": "Synthetic: model-written and model-labelled for this project, to try commands on."}
         return registry.add_datasets(db, name, [SAMPLES[name]], files, None, credit, synthetic=True)[0][0]
 

@@ -1,6 +1,7 @@
 """The plain records that readers give and jobs take."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from tracker.errors import excerpt
 
 SPLITS = ("train", "dev", "test")
 LABEL_SEPARATOR = "|"
+MAX_NAME_CHARACTERS = 200
 # Where a Winograd problem's options go.
 BLANK = "_"
 # Where the names go in a problem's stored template. Unicode sets these two aside for a program's own use.
@@ -17,6 +19,7 @@ _SPLIT_NAMES = {
     "testing": "test",
     **dict.fromkeys(("development", "validation", "valid", "val"), "dev"),
 }
+_WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,0)")
 
 Span = tuple[int, int]
 
@@ -64,6 +67,12 @@ def split_named(cell: str) -> str | None:
 def text_hash(text: str) -> int:
     """63 bits that are the same on every machine, whatever the seed."""
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1
+
+
+def checked_label(cell: str) -> str:
+    """As results hold it, however a spreadsheet or pandas spelt a whole number."""
+    labels = {label.strip() for label in cell.split(LABEL_SEPARATOR)} - {""}
+    return join_labels({found[1] if (found := _WHOLE_NUMBER.fullmatch(label)) else label for label in labels})
 
 
 def join_labels(labels: Iterable[str]) -> str:

@@ -1,8 +1,9 @@
 """Registering data sets, versioned by their contents, and finding them again."""
 
+import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -14,14 +15,19 @@ from tracker.database import Database, bulk_insert
 from tracker.datasets.formats.reading import ReadOptions
 from tracker.datasets.records import Example, Target, split_labels, text_hash
 from tracker.datasets.sources import find_sources
-from tracker.datasets.staging import Staging, scratch_database
+from tracker.datasets.staging import Staged, Staging, scratch_database
 from tracker.datasets.tasks import TASKS, task_named
 from tracker.errors import UserError, excerpt
 from tracker.schema.columns import Now, metadata
-from tracker.schema.datasets import datasets, stored_examples, stored_targets
+from tracker.schema.datasets import datasets, stored_examples, stored_groups, stored_targets
+from tracker.schema.runs import runs
 
 _NAME = re.compile(r"\w[\w.+ /-]{0,99}(?<! )")
 _EXAMPLES_AT_ONCE = 2000
+# The lock of transactions that add or remove data sets.
+DATASETS = "datasets"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,16 @@ class Dataset:
     sha256: str
     synthetic: int
     details: dict[str, Any]
+
+    @property
+    def is_imported(self) -> bool:
+        """Made from imported predictions."""
+        return bool(self.details.get("imported"))
+
+    @property
+    def run_columns(self) -> dict[str, Any]:
+        """How a row of `runs` refers to it."""
+        return {"dataset": self.name, "dataset_id": self.id, "dataset_version": self.version, "task": self.task}
 
     def size(self, split: str, unit: str = "examples") -> int:
         return int(self.details["splits"].get(split, {}).get(unit, 0))
@@ -73,26 +89,54 @@ def add_datasets(
                 staged[task.name] = Staging(task, scratch, sources[task.name], options, notes)
         except UserError as error:
             raise UserError(f"{error} Nothing was imported.") from error
-        with db.write(lock="datasets") as connection:
+        with db.write(lock=DATASETS) as connection:
             return [
-                _register(connection, name if len(staged) == 1 else f"{name}/{task}", task, staging, credit, synthetic)
+                register(
+                    connection,
+                    name if len(staged) == 1 else f"{name}/{task}",
+                    task,
+                    staging.sha256,
+                    {**staging.details, **(credit or {})},
+                    staging,
+                    synthetic,
+                )
                 for task, staging in staged.items()
             ]
 
 
-def _register(
-    connection: sa.Connection, name: str, task: str, staging: Staging, credit: Mapping[str, str] | None, synthetic: bool
+def announce(added: Sequence[tuple[Dataset, bool]]) -> list[str]:
+    """Log what the readers remarked on. Returns each data set as NAME@VERSION."""
+    for dataset, is_new in added:
+        for remark in dataset.details["notes"] if is_new else [f"unchanged, so it stays at version {dataset.version}."]:
+            log.info("%s: %s", dataset.name, remark)
+    return [f"{dataset.name}@{dataset.version}" for dataset, _ in added]
+
+
+def newest(connection: sa.Connection, name: str) -> Dataset | None:
+    versions = connection.execute(_SELECT.where(datasets.c.name == name)).all()
+    return Dataset(*versions[-1]) if versions else None
+
+
+def register(
+    connection: sa.Connection,
+    name: str,
+    task: str,
+    sha256: str,
+    details: dict[str, Any],
+    examples: Iterable[Staged],
+    synthetic: bool = False,
 ) -> tuple[Dataset, bool]:
-    versions = [Dataset(*row) for row in connection.execute(_SELECT.where(datasets.c.name == name))]
-    if versions and versions[-1].sha256 == staging.sha256:
-        return versions[-1], False
+    """Needs the lock DATASETS. `examples` is gone through twice."""
+    before = newest(connection, name)
+    if before and before.sha256 == sha256:
+        return before, False
     values: dict[str, Any] = {
         "name": name,
-        "version": len(versions) + 1,
+        "version": before.version + 1 if before else 1,
         "task": task,
-        "sha256": staging.sha256,
+        "sha256": sha256,
         "synthetic": int(synthetic),
-        "details": {**staging.details, **(credit or {})},
+        "details": details,
     }
     dataset_id = connection.execute(
         datasets.insert().values(**values, created_at=Now()).returning(datasets.c.id)
@@ -100,10 +144,10 @@ def _register(
     first_id = (connection.scalar(sa.select(sa.func.max(stored_examples.c.id))) or 0) + 1
     example_rows = (
         (example_id, dataset_id, split, key, text, label, text_hash(f"{key} {text}"))
-        for example_id, (split, key, text, _, label, _) in enumerate(staging, first_id)
+        for example_id, (split, key, text, _, label, _) in enumerate(examples, first_id)
     )
     bulk_insert(connection, stored_examples, example_rows)
-    numbered = enumerate(staging, first_id)
+    numbered = enumerate(examples, first_id)
     if parts := TASKS[task].parts:
         bulk_insert(connection, metadata.tables[parts], ((example_id, *each.parts) for example_id, each in numbered))
     else:
@@ -114,6 +158,21 @@ def _register(
         )
         bulk_insert(connection, stored_targets, target_rows)
     return Dataset(id=dataset_id, **values), True
+
+
+def remove_if_imported_and_unused(db: Database, connection: sa.Connection, dataset_id: int) -> None:
+    """Examples that came with imported predictions go with the last run of them."""
+    dataset = Dataset(*connection.execute(_SELECT.where(datasets.c.id == dataset_id)).one())
+    if not dataset.is_imported:
+        return
+    db.take_lock(connection, DATASETS)
+    if connection.scalar(sa.select(runs.c.id).where(runs.c.dataset_id == dataset_id).limit(1)):
+        return
+    own = stored_examples.c.dataset_id == dataset.id
+    of_these = stored_groups.c.example_id.in_(sa.select(stored_examples.c.id).where(own))
+    connection.execute(stored_groups.delete().where(of_these))
+    connection.execute(stored_examples.delete().where(own))
+    connection.execute(datasets.delete().where(datasets.c.id == dataset.id))
 
 
 def all_versions(db: Database) -> list[Dataset]:

@@ -15,14 +15,13 @@ from typing import Any, NamedTuple
 
 from tracker.datasets.formats import READERS
 from tracker.datasets.formats.reading import Reading, ReadOptions
-from tracker.datasets.records import LABEL_SEPARATOR, SPLITS, Record, Span, join_labels, text_hash
+from tracker.datasets.records import LABEL_SEPARATOR, MAX_NAME_CHARACTERS, SPLITS, Record, Span, join_labels, text_hash
 from tracker.datasets.sources import Source
 from tracker.datasets.tasks import Task
 from tracker.errors import FileError, TrackerError, UserError, excerpt
 
 DEV_SHARE = 0.15
 MAX_LABELS = 10_000
-MAX_NAME_CHARACTERS = 200
 
 _SCRATCH = """
     PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -32000;

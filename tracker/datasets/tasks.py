@@ -39,6 +39,8 @@ TASKS = {
     "winograd": Task("winograd", 0, parts="stored_options"),
     "entailment": Task("entailment", 0, parts="stored_patterns", takes_unlabelled_train=True),
     "captions": Task("captions", 0, parts="stored_pictures", takes_unlabelled_train=True, has_labels=False),
+    # For users' own jobs, and for imported predictions.
+    "classification": Task("classification", 0, parts="stored_groups"),
 }
 
 

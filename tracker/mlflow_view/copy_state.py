@@ -1,15 +1,17 @@
 """Which runs MLflow is behind on, and who is copying them. Needs no MLflow import."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
 from tracker.database import Database
 from tracker.schema.columns import Now
+from tracker.schema.mlflow_view import mlflow_parents, mlflow_removals
 from tracker.schema.runs import runs
 
 BEHIND = runs.c.changes > runs.c.copied_changes
-_UNLOCKED = runs.c.copy_locked_until.is_(None) | (runs.c.copy_locked_until < Now())
+UNLOCKED = runs.c.copy_locked_until.is_(None) | (runs.c.copy_locked_until < Now())
 
 
 def lease_seconds(db: Database) -> float:
@@ -18,14 +20,14 @@ def lease_seconds(db: Database) -> float:
 
 def pending(db: Database, failed_too: bool = False) -> list[int]:
     """Runs to copy, those that have not failed before coming first."""
-    query = sa.select(runs.c.id).where(BEHIND, _UNLOCKED).order_by(runs.c.copy_error.is_not(None), runs.c.id)
+    query = sa.select(runs.c.id).where(BEHIND, UNLOCKED).order_by(runs.c.copy_error.is_not(None), runs.c.id)
     return [row.id for row in db.rows(query if failed_too else query.where(runs.c.copy_error.is_(None)))]
 
 
 def lock(db: Database, run_id: int, holder: str) -> int | None:
     """Take a run's copy for one lease. Gives the count of changes that it will cover, or None if it is taken."""
     with db.write() as connection:
-        taking = runs.update().where(runs.c.id == run_id, BEHIND, _UNLOCKED)
+        taking = runs.update().where(runs.c.id == run_id, BEHIND, UNLOCKED)
         until = Now(lease_seconds(db))
         held = taking.values(copy_locked_by=holder, copy_locked_until=until)
         changes: int | None = connection.scalar(held.returning(runs.c.changes))
@@ -72,3 +74,42 @@ def mark_behind(db: Database, run_ids: Sequence[int]) -> None:
         for start in range(0, len(run_ids), 10_000):
             lost = runs.c.id.in_(run_ids[start : start + 10_000])
             connection.execute(runs.update().where(lost).values(changes=runs.c.changes + 1, copy_error=None))
+
+
+def parent_id(db: Database, family: str) -> str | None:
+    known = db.rows(sa.select(mlflow_parents.c.mlflow_run_id).where(mlflow_parents.c.family == family))
+    return known[0].mlflow_run_id if known else None
+
+
+def adopt_parent(
+    db: Database, family: str, expected: str | None, mlflow_run_id: str, members: sa.ColumnElement[bool]
+) -> str:
+    """Like `adopt`. The members that were copied before have to be copied again, to go under it."""
+    own = mlflow_parents.c.family == family
+    with db.write(lock=f"parent {family}") as connection:
+        standing: str | None = connection.scalar(sa.select(mlflow_parents.c.mlflow_run_id).where(own))
+        if standing and standing != expected:
+            return standing
+        connection.execute(mlflow_parents.delete().where(own))
+        connection.execute(mlflow_parents.insert().values(family=family, mlflow_run_id=mlflow_run_id))
+        copied = sa.select(runs.c.id).where(members, runs.c.mlflow_run_id.is_not(None))
+        # One that is locked is being changed, and so will be copied again anyway.
+        unlocked = copied.with_for_update(skip_locked=True, key_share=True)
+        connection.execute(runs.update().where(runs.c.id.in_(unlocked)).values(changes=runs.c.changes + 1))
+    return mlflow_run_id
+
+
+def removals(db: Database, failed_too: bool = False) -> Sequence[Any]:
+    return db.rows(
+        sa.select(mlflow_removals).where(sa.true() if failed_too else mlflow_removals.c.copy_error.is_(None))
+    )
+
+
+def record_failed_removals(db: Database, cause: str) -> None:
+    with db.write() as connection:
+        connection.execute(mlflow_removals.update().values(copy_error=cause))
+
+
+def forget_removal(db: Database, uuid: str) -> None:
+    with db.write() as connection:
+        connection.execute(mlflow_removals.delete().where(mlflow_removals.c.uuid == uuid))

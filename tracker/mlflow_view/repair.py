@@ -45,6 +45,8 @@ def bring_up_to_date(db: Database) -> Synced:
         if failed := {run_id: cause for run_id, cause in outcomes.items() if cause}:
             cause = next(iter(failed.values()))
             raise TrackerError(f"{len(failed)} run(s) could not be copied to MLflow at {where}: {cause}.")
+        for removal in copy_state.removals(db, failed_too=True)[:1]:
+            raise TrackerError(f"Deleted runs could not be removed from MLflow at {where}: {removal.copy_error}.")
         copied |= outcomes.keys()
         # What is left is locked by another copier, alive or not.
         if not db.rows(behind.limit(1)) or time.monotonic() > deadline:

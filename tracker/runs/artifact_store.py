@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 _TIMEOUTS = (5, 60)
 
 
+def run_folder(run_id: int, uuid: str) -> str:
+    return f"{run_id}-{uuid[:8]}"
+
+
 class ArtifactStore:
     def __init__(self, db: Database) -> None:
         self._db, self._server = db, db.settings.mlflow_server

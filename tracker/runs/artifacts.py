@@ -27,13 +27,13 @@ def export_artifact(db: Database, run_id: int, name: str, out: Path | None) -> P
         if artifact.location is None:
             if path != out and path.exists() and path.read_bytes() != artifact.content:
                 raise UserError(f"{path} exists. To replace it, name it with --out.")
-            write_file(path, artifact.content)
+            _write_file(path, artifact.content)
         else:
             if path.exists() and (path.is_file() or any(path.iterdir())):
                 raise UserError(f"{path} is in the way. Give --out a new or empty folder.")
             _unpack(db, details, name, artifact.location, path)
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from error
+        raise _unwritable(path, error) from error
     return path
 
 
@@ -44,7 +44,19 @@ def pack(folder: Path, archive: Path) -> None:
             packed.write(path, path.relative_to(folder))
 
 
-def write_file(path: Path, content: bytes) -> None:
+def write_out(path: Path, content: bytes) -> None:
+    """To where the user's --out says."""
+    try:
+        _write_file(path, content)
+    except OSError as error:
+        raise _unwritable(path, error) from error
+
+
+def _unwritable(path: Path, error: OSError) -> UserError:
+    return UserError(f"Cannot write {path}: {error.strerror}. Choose another --out.")
+
+
+def _write_file(path: Path, content: bytes) -> None:
     # A pipe or a device such as /dev/stdout is written to, not replaced.
     if path.is_symlink() or (path.exists() and not path.is_file()):
         path.write_bytes(content)

@@ -23,7 +23,7 @@ from tracker.errors import TrackerError, Unreachable
 from tracker.jobs.registry import spec_class
 from tracker.models import Checkpoint, Model
 from tracker.runs import lifecycle
-from tracker.runs.artifact_store import ArtifactStore
+from tracker.runs.artifact_store import ArtifactStore, run_folder
 from tracker.runs.artifacts import export_artifact, pack
 from tracker.runs.lifecycle import Attempt, AttemptLost
 from tracker.runs.queries import rows_of, scores_of
@@ -41,9 +41,9 @@ _ARTIFACT_NAME = re.compile(r"\w[\w.-]{0,199}")
 class Score(NamedTuple):
     example_id: int
     target: int
-    # None where the answer is not known.
-    labels: Sequence[str] | None
-    predicted: Sequence[str]
+    # One label or several. None where the answer is not known.
+    labels: str | Sequence[str] | None
+    predicted: str | Sequence[str]
     score: float
 
 
@@ -82,7 +82,7 @@ class RunContext:
         self.device: str = run.device
         self.settings = db.settings
         self._store = ArtifactStore(db)
-        self._folder = f"{run.id}-{run.uuid[:8]}"
+        self._folder = run_folder(run.id, run.uuid)
         self._rows: dict[sa.Table, list[Iterable[Sequence[object]]]] = {}
         # Those added so far, by split and name.
         self.metrics: dict[tuple[str, str], float] = {}
@@ -262,7 +262,9 @@ class RunContext:
 
         def rows() -> Iterator[Sequence[object]]:
             for example_id, target, labels, predicted, score in scores:
-                label, prediction = join_labels(labels or ()), join_labels(predicted)
+                label, prediction = (
+                    each if isinstance(each, str) else join_labels(each or ()) for each in (labels, predicted)
+                )
                 correct = None if labels is None else int(label == prediction)
                 yield self._run_id, example_id, target, label, prediction, _finite("score", score), correct
 

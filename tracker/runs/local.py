@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -17,20 +17,24 @@ from tracker.mlflow_view import copy_state
 from tracker.runs import lifecycle
 from tracker.runs.queues import home_queue
 from tracker.settings import Settings
+from tracker.store import open_database
 
 _MAX_LOG_BYTES = 1_000_000
 _started: dict[Path, subprocess.Popen[bytes]] = {}
 
 
 def has_work(db: Database) -> bool:
-    return lifecycle.awaits_turn(db, home_queue(db.settings)) or bool(copy_state.pending(db))
+    return lifecycle.awaits_turn(db, home_queue(db.settings)) or bool(copy_state.pending(db) or copy_state.removals(db))
 
 
-def recover(db: Database) -> None:
-    """If no runner is alive, nothing in this home's queue can be running."""
-    with _lock_if_free(db.settings) as lock:
+def connect(settings: Settings | None = None) -> Database:
+    """What every command does first. If no runner is alive, nothing in this home's queue can be running."""
+    db = open_database(settings)
+    # Someone who may only read the database leaves recovery to others.
+    with suppress(TrackerError), _lock_if_free(db.settings) as lock:
         if lock:
             _clear_up(db)
+    return db
 
 
 def ensure_runner(db: Database) -> None:

@@ -1,12 +1,12 @@
 """From the options of a submit to checked runs, each with its identity."""
 
-import hashlib
-import json
 import math
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
@@ -18,12 +18,14 @@ from tracker.errors import UserError, excerpt, suggest
 from tracker.jobs.registry import spec_class
 from tracker.jobs.spec import JobSpec, Parent, Submission, option_name
 from tracker.models import Model
+from tracker.runs.parameters import digest, options_text, param_text
 from tracker.runs.queries import check_runs
 from tracker.schema.runs import runs
 
 MAX_SWEEP = 10_000
 # These enter the identity by what they refer to, and have columns of their own in `runs`.
 _COLUMNS = {"model", "dataset", "seed", "from_run"}
+_REAL_DATA = {"relations": "semeval2010-task8", "entailment": "levy-holt", "winograd": "winogrande"}
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,39 @@ class Plan:
     model: Model | None
     dataset: Dataset | None
     parent: Parent | None
-    # What the user changed from the defaults, as in "lr=0.001 visual=zeros".
-    changed: str
+    # The options that the user changed from their defaults, and that apply.
+    changed: dict[str, Any]
 
     @property
     def options(self) -> str:
-        return f"from_run={self.parent.job or self.parent.id} {self.changed}".rstrip() if self.parent else self.changed
+        """As in "lr=0.001 visual=zeros"."""
+        files = {
+            name: Path(path).name
+            for name, path in self.changed.items()
+            if name in self.spec.paths and str(path).startswith("/")
+        }
+        return options_text(
+            ({"from_run": self.parent.job or self.parent.id} if self.parent else {}) | self.changed | files
+        )
+
+    @property
+    def command(self) -> str:
+        """One that asks for this run, from any folder."""
+        spec, dataset = self.spec, self.dataset
+        given: dict[str, Any] = {"from_run": self.parent.id} if self.parent else {}
+        given |= {"model": spec.model} if not self.parent or spec.model != self.parent.params.get("model") else {}
+        given |= {"dataset": dataset and f"{dataset.name}@{dataset.version}", "seed": spec.seed}
+        words = ["tracker", "submit", spec.kind]
+        for name, values in (given | self.changed).items():
+            option = option_name(name)
+            for value in values if isinstance(values, list) else [values] * (values is not None):
+                if name in spec.paths and name != "model" and (path := Path(value).expanduser()).exists():
+                    value = str(path.absolute())
+                if isinstance(value, bool):
+                    words.append(option if value else f"--no-{option[2:]}")
+                else:
+                    words += [option, param_text(value)]
+        return shlex.join(words)
 
     def as_parent(self, job: str) -> Parent:
         """Until this plan's run is recorded, its identity stands in for the run's uuid."""
@@ -57,11 +86,11 @@ class Plan:
     def setting(self) -> str:
         params = {name: value for name, value in self.params.items() if name not in (*_COLUMNS, *self.spec.remarks)}
         data, model = self.dataset and self.dataset.sha256, self.model.identity if self.model else self.spec.model
-        return _digest([self.spec.kind, self.spec.version, params, data, model, self.parent and self.parent.setting])
+        return digest([self.spec.kind, self.spec.version, params, data, model, self.parent and self.parent.setting])
 
     @cached_property
     def identity(self) -> str:
-        return _digest([self.setting, self.spec.seed, self.parent and self.parent.uuid])
+        return digest([self.setting, self.spec.seed, self.parent and self.parent.uuid])
 
 
 def plan_runs(
@@ -93,16 +122,6 @@ def plan_runs(
     return list(plans.values())
 
 
-def param_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _brief(value: object) -> str:
-    if not isinstance(value, list):
-        return param_text(value)
-    return str(value[0]) if len(value) == 1 else f"{value[0]}+{len(value) - 1}more"
-
-
 def _plan(submission: Submission, asked: JobSpec, dataset: Dataset | None, parent: Parent | None) -> Plan:
     spec = asked.settle(submission, dataset, parent)
     if parent and (spec.model == parent.params.get("model") or "model" not in asked.model_fields_set):
@@ -110,7 +129,7 @@ def _plan(submission: Submission, asked: JobSpec, dataset: Dataset | None, paren
     else:
         model = submission.model(str(spec.model))[0] if spec.model not in (None, *spec.own_models) else None
     changed = asked.model_dump(mode="json", exclude_defaults=True, exclude={*_COLUMNS, *spec.remarks})
-    options = " ".join(f"{name}={_brief(changed[name])}" for name in changed if getattr(spec, name) is not None)
+    options = {name: value for name, value in changed.items() if getattr(spec, name) is not None}
     named = spec.model_copy(update={"model": model.name if model else spec.model, "dataset": dataset and dataset.name})
     return Plan(named, model, dataset, parent, options)
 
@@ -164,7 +183,7 @@ def _datasets(submission: Submission, spec: JobSpec, parent: Parent | None) -> S
         if not found:
             raise UserError(f"'{reference}' is for task {named[0].task}, but {job.kind} takes {', '.join(job.tasks)}.")
     for sample in (dataset for dataset in found if dataset.synthetic):
-        real = "pull semeval2010-task8" if sample.task == "relations" else "add"
+        real = f"pull {_REAL_DATA[sample.task]}" if sample.task in _REAL_DATA else "add"
         submission.say(
             f"Using {sample.name}, a small synthetic sample: its scores say little about a model. "
             f"For real data, run `tracker data {real}`."
@@ -174,7 +193,7 @@ def _datasets(submission: Submission, spec: JobSpec, parent: Parent | None) -> S
 
 def _every_dataset(submission: Submission, job: type[JobSpec]) -> list[Dataset]:
     registered = registry.newest_versions(submission.db).values()
-    fitting = [dataset for dataset in registered if dataset.task in job.tasks and not dataset.synthetic]
+    fitting = [each for each in registered if each.task in job.tasks and not (each.synthetic or each.is_imported)]
     trainable = [dataset for dataset in fitting if dataset.size("train")]
     if not fitting and (samples := [name for name, task in catalogue.SAMPLES.items() if task in job.tasks]):
         return [catalogue.add_sample(submission.db, samples[0])]
@@ -184,7 +203,3 @@ def _every_dataset(submission: Submission, job: type[JobSpec]) -> list[Dataset]:
         if trainable and dataset not in trainable:
             submission.say(f"Leaving out '{dataset.name}', which has no train split.")
     return trainable or fitting
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -13,6 +13,9 @@ from tracker.schema.datasets import stored_examples
 from tracker.schema.results import metrics, stored_artifacts, stored_layer_weights, stored_scores
 from tracker.schema.runs import run_experiments, run_notes, run_params, run_provenance, runs
 
+# The kind of a run that no job made.
+IMPORTED = "import"
+_IDS_SHOWN = 20
 LISTED = (
     *("id", "kind", "experiment", "status", "model", "dataset", "dataset_version", "task", "seed", "options"),
     *("parent_id", "attempts", "error", "mlflow_run_id", "created_at", "started_at", "finished_at"),
@@ -36,6 +39,12 @@ def check_runs(db: Database, run_ids: Sequence[int]) -> None:
     known = {row.id for row in db.rows(sa.select(runs.c.id).where(runs.c.id.in_(possible)))}
     if unknown := [run_id for run_id in run_ids if run_id not in known]:
         raise UserError(f"There is no run {unknown[0]}. `tracker runs` lists them.")
+
+
+def listed_ids(run_ids: Sequence[object]) -> str:
+    """For a message."""
+    more = len(run_ids) - _IDS_SHOWN
+    return ", ".join(map(str, run_ids[:_IDS_SHOWN])) + (f" and {more:,} more" if more > 0 else "")
 
 
 def rows_of(db: Database, table: sa.Table, **values: object) -> Sequence[Any]:

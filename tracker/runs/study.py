@@ -23,7 +23,7 @@ Options = dict[str, list[Any]]
 log = logging.getLogger(__name__)
 
 
-def read_study(path: Path, overrides: Mapping[str, Sequence[str]] | None = None) -> list[Job]:
+def read_study(path: Path, overrides: Mapping[str, Sequence[object]] | None = None) -> list[Job]:
     """A file, or a bundled recipe by name. `overrides` replace options in the jobs that have no parent."""
     if not path.is_file():
         recipes = {recipe.stem: recipe for recipe in RECIPES.glob("*.toml")}

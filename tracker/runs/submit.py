@@ -11,17 +11,18 @@ import sqlalchemy as sa
 
 from tracker import model_folders
 from tracker.database import Database, bulk_insert
-from tracker.errors import UserError, excerpt
+from tracker.errors import UserError
 from tracker.jobs.spec import Submission
-from tracker.runs import lifecycle
-from tracker.runs.plan import Plan, check_size, param_text, plan_runs
+from tracker.runs import experiments, lifecycle
+from tracker.runs.parameters import param_text
+from tracker.runs.plan import Plan, check_size, plan_runs
 from tracker.runs.queues import queue_for
 from tracker.schema.columns import Now
-from tracker.schema.runs import run_experiments, run_params, run_provenance, runs
+from tracker.schema.runs import run_params, run_provenance, runs
 
-MAX_EXPERIMENT_CHARACTERS = 200
 # By a plan's identity before any parent was recorded: the id and uuid of its run.
 Became = dict[str, tuple[int, str]]
+_KNOWN = runs.c["identity", "id", "uuid", "status", "dataset"]
 
 
 @dataclass(frozen=True)
@@ -53,22 +54,23 @@ def submit(db: Database, jobs: Sequence[Job], force: bool = False, device: str =
     if db.settings.broker_url:
         for checkpoint in {plan.model.weights for _, plans in planned for plan in plans if plan.model}:
             model_folders.carry(db, checkpoint)
-    git_commit = _git_commit()
+    commit = git_commit()
     submitted: dict[str, Submitted] = {}
     became: Became = {}
     with db.write(lock=lifecycle.QUEUEING) as connection:
         for job, provisional in planned:
             plans = _under_real_parents(provisional, became)
-            experiments = list(dict.fromkeys(job.experiments or [job.kind]))
+            joined = list(dict.fromkeys(job.experiments or [job.kind]))
             earlier = _existing(connection, plans)
             replaced = {key: earlier.pop(key).id for key in earlier.keys() - submitted.keys()} if force else {}
             connection.execute(runs.update().where(runs.c.id.in_(replaced.values())).values(identity=None))
             new = [plan for plan in plans if plan.identity not in earlier]
-            _create(connection, new, experiments[0], queue, device, git_commit)
+            sweep = uuid4().hex if len({plan.setting for plan in new}) > 1 else None
+            shared = {"experiment": joined[0], "queue": queue, "device": device, "sweep": sweep}
+            stored = earlier | _create(connection, new, shared, commit)
             resumed = set(lifecycle.requeue(connection, db.settings, [run.id for run in earlier.values()], device))
-            stored = _existing(connection, plans)
-            _join(connection, [run.id for run in stored.values()], experiments)
-            _inherit_experiments(connection, {old: stored[identity].id for identity, old in replaced.items()})
+            experiments.join(connection, [run.id for run in stored.values()], joined)
+            experiments.inherit(connection, {old: stored[identity].id for identity, old in replaced.items()})
             for first, plan in zip(provisional, plans, strict=True):
                 run, reused = stored[plan.identity], plan.identity in earlier
                 became[first.identity] = run.id, run.uuid
@@ -105,7 +107,7 @@ def _planned(submission: Submission, jobs: Sequence[Job]) -> list[tuple[Job, lis
     for job in jobs:
         parents = [plan.as_parent(name) for name in job.after for plan in planned[name][1]]
         try:
-            _check_experiments(job.experiments)
+            experiments.check_names(job.experiments)
             planned[job.name] = job, plan_runs(submission, job.kind, job.options, parents)
         except UserError as error:
             raise (
@@ -122,50 +124,44 @@ def _under_real_parents(plans: Sequence[Plan], became: Became) -> list[Plan]:
 
 
 def _existing(connection: sa.Connection, plans: Sequence[Plan]) -> dict[str, Any]:
-    known = sa.select(*runs.c["identity", "id", "uuid", "status", "dataset"])
+    known = sa.select(*_KNOWN)
     return {
         row.identity: row
         for row in connection.execute(known.where(runs.c.identity.in_([plan.identity for plan in plans])))
     }
 
 
-def _create(
-    connection: sa.Connection, plans: list[Plan], experiment: str, queue: str, device: str, git_commit: str | None
-) -> None:
+def _create(connection: sa.Connection, plans: list[Plan], shared: dict[str, Any], commit: str) -> dict[str, Any]:
+    """Returns the new runs, as `_existing` would."""
     if not plans:
-        return
-    insert = runs.insert().values(status="queued", experiment=experiment, queue=queue, created_at=Now())
-    rows = [_row(plan, device) for plan in plans]
-    created = {row.identity: row.id for row in connection.execute(insert.returning(runs.c.identity, runs.c.id), rows)}
-    params = ((created[p.identity], name, param_text(value)) for p in plans for name, value in p.params.items())
+        return {}
+    insert = runs.insert().values(status="queued", created_at=Now(), **shared).returning(*_KNOWN)
+    created = {row.identity: row for row in connection.execute(insert, [_row(plan) for plan in plans])}
+    params = ((created[p.identity].id, name, param_text(value)) for p in plans for name, value in p.params.items())
     bulk_insert(connection, run_params, params)
-    facts = ((created[p.identity], name, value) for p in plans for name, value in _provenance(p, git_commit).items())
+    facts = ((created[p.identity].id, *fact) for p in plans for fact in _provenance(p, commit).items())
     bulk_insert(connection, run_provenance, facts)
+    return created
 
 
-def _row(plan: Plan, device: str) -> dict[str, Any]:
-    dataset = plan.dataset
+def _row(plan: Plan) -> dict[str, Any]:
     return {
         "kind": plan.spec.kind,
         "job_version": plan.spec.version,
         "model": plan.spec.model,
-        "dataset": dataset and dataset.name,
-        "dataset_id": dataset and dataset.id,
-        "dataset_version": dataset and dataset.version,
-        "task": dataset and dataset.task,
+        **(plan.dataset.run_columns if plan.dataset else {}),
         "seed": plan.spec.seed,
         "parent_id": plan.parent and plan.parent.id,
         "options": plan.options,
         "identity": plan.identity,
         "setting": plan.setting,
         "uuid": uuid4().hex,
-        "device": device,
         "request": {"params": plan.params, "model": plan.model and asdict(plan.model)},
     }
 
 
-def _provenance(plan: Plan, git_commit: str | None) -> dict[str, str]:
-    facts = {"git_commit": git_commit or "none"}
+def _provenance(plan: Plan, commit: str) -> dict[str, str]:
+    facts = {"command": plan.command, "git_commit": commit}
     if plan.dataset:
         facts["dataset_sha256"] = plan.dataset.sha256
     if model := plan.model:
@@ -175,33 +171,7 @@ def _provenance(plan: Plan, git_commit: str | None) -> dict[str, str]:
     return facts
 
 
-def _join(connection: sa.Connection, run_ids: Sequence[int], experiments: Sequence[str]) -> None:
-    members = sa.select(run_experiments).where(run_experiments.c.run_id.in_(run_ids))
-    present = {tuple(row) for row in connection.execute(members)}
-    joining = [(run_id, name) for run_id in run_ids for name in experiments if (run_id, name) not in present]
-    bulk_insert(connection, run_experiments, joining)
-    copied_before = runs.c.id.in_({run_id for run_id, _ in joining}) & (runs.c.changes > 0)
-    connection.execute(runs.update().where(copied_before).values(**lifecycle.CHANGED))
-
-
-def _inherit_experiments(connection: sa.Connection, successors: Mapping[int, int]) -> None:
-    """A forced run stands in for the old one in every experiment, or their summaries would lose a seed."""
-    heirs: dict[str, list[int]] = {}
-    for run_id, name in connection.execute(sa.select(run_experiments).where(run_experiments.c.run_id.in_(successors))):
-        heirs.setdefault(name, []).append(successors[run_id])
-    for name, run_ids in heirs.items():
-        _join(connection, run_ids, [name])
-
-
-def _check_experiments(names: Sequence[str]) -> None:
-    for name in names:
-        if not name.strip() or len(name) > MAX_EXPERIMENT_CHARACTERS or not name.replace("\u3000", " ").isprintable():
-            raise UserError(
-                f"{excerpt(name)} cannot name an experiment. Use 1 to {MAX_EXPERIMENT_CHARACTERS} printable characters."
-            )
-
-
-def _git_commit() -> str | None:
+def git_commit() -> str:
     """The commit checked out in the working directory, with -dirty if tracked files differ from it."""
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
     with suppress(OSError, subprocess.SubprocessError):
@@ -209,4 +179,4 @@ def _git_commit() -> str | None:
         commit = lines[0].removeprefix(b"# branch.oid ").decode()
         if commit != "(initial)":
             return commit + ("-dirty" if any(not line.startswith(b"#") for line in lines) else "")
-    return None
+    return "none"

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -12,6 +12,7 @@ from tracker.errors import Unreachable
 from tracker.mlflow_view import copy_state
 from tracker.runs import dispatch, roster
 from tracker.runs.lifecycle import UNFINISHED
+from tracker.schema.mlflow_view import mlflow_removals
 from tracker.schema.runs import runs
 
 _POLL_SECONDS = 0.2
@@ -56,8 +57,16 @@ def watch(db: Database, run_ids: Sequence[int]) -> Iterator[list[RunState]]:
 
 def wait_for_copies(db: Database, run_ids: Sequence[int]) -> str | None:
     """Give the copy to MLflow a moment to catch up. Returns why it has not, if so."""
+    return _wait_for_mlflow(db, sa.select(runs.c.copy_error).where(runs.c.id.in_(run_ids), copy_state.BEHIND))
+
+
+def wait_for_removals(db: Database) -> str | None:
+    return _wait_for_mlflow(db, sa.select(mlflow_removals.c.copy_error))
+
+
+def _wait_for_mlflow(db: Database, left_to_do: sa.Select[Any]) -> str | None:
     deadline = time.monotonic() + _COPY_PATIENCE_SECONDS
-    while behind := db.rows(sa.select(runs.c.copy_error).where(runs.c.id.in_(run_ids), copy_state.BEHIND)):
+    while behind := db.rows(left_to_do):
         if cause := next((row.copy_error for row in behind if row.copy_error), None):
             return str(cause)
         if time.monotonic() > deadline:

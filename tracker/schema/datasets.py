@@ -59,6 +59,14 @@ stored_pictures = sa.Table(
     sa.Column("png", sa.LargeBinary, nullable=False),
 )
 
+# Examples with the same name here are not independent of each other. It may be empty.
+stored_groups = sa.Table(
+    "stored_groups",
+    metadata,
+    sa.Column("example_id", BIG_ID, primary_key=True, autoincrement=False),
+    sa.Column("name", TEXT, nullable=False),
+)
+
 # Spans are half-open ranges of characters in the example's text. Here and in stored_scores `example_id` has no
 # foreign key, whose check on every row would take PostgreSQL longer than the write itself.
 stored_targets = sa.Table(

@@ -68,7 +68,8 @@ stored_scores = sa.Table(
     sa.Column("target", sa.Integer, primary_key=True),
     sa.Column("label", TEXT, nullable=False),
     sa.Column("prediction", TEXT, nullable=False),
-    sa.Column("score", sa.Double, nullable=False),
+    # Null where an imported prediction came without one.
+    sa.Column("score", sa.Double),
     # Null where the answer is not known.
     sa.Column("correct", sa.Integer),
     sqlite_with_rowid=False,

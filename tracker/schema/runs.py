@@ -33,7 +33,7 @@ runs = sa.Table(
     # Null once `--force` has given the identity to a newer run.
     sa.Column("identity", TEXT, unique=True),
     # The identity without the seed: runs that share it may be averaged.
-    sa.Column("setting", TEXT, nullable=False),
+    sa.Column("setting", TEXT, nullable=False, index=True),
     sa.Column("uuid", TEXT, nullable=False),
     sa.Column("dataset_id", sa.ForeignKey("datasets.id")),
     sa.Column("job_version", sa.Integer, nullable=False),
@@ -55,6 +55,8 @@ runs = sa.Table(
     sa.Column("copy_error", TEXT),
     sa.Column("copy_locked_by", TEXT),
     sa.Column("copy_locked_until", sa.DateTime),
+    # Shared by the runs that one job of one submit made, if they are of several settings.
+    sa.Column("sweep", TEXT, index=True),
     sa.Index(None, "status", "queue", "id"),
     sa.Index("ix_runs_behind", "id", **dict.fromkeys(("sqlite_where", "postgresql_where"), _BEHIND)),
     sqlite_autoincrement=True,

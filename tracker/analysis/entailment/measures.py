@@ -86,12 +86,6 @@ def precision_interval(found: Scored, threshold: float) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def mcnemar_p(first: NDArray[np.bool_], second: NDArray[np.bool_]) -> float:
-    """The exact test, of which examples each of two systems got right."""
-    only_first, differing = int((first & ~second).sum()), int((first != second).sum())
-    return float(stats.binomtest(only_first, differing).pvalue) if differing else 1.0
-
-
 def p_above_chance(found: Scored) -> float:
     """The one-sided Mann-Whitney test that positives score higher than negatives."""
     tested = stats.mannwhitneyu(found.scores[found.labels], found.scores[~found.labels], alternative="greater")

@@ -3,8 +3,9 @@
 from statistics import fmean
 from typing import Any
 
-from tracker.analysis.entailment.measures import SIGNIFICANCE, mcnemar_p
+from tracker.analysis.entailment.measures import SIGNIFICANCE
 from tracker.analysis.entailment.results import Contender, Contenders
+from tracker.analysis.paired.resampling import mcnemar_p
 from tracker.analysis.summary import moments
 from tracker.analysis.table import Listing
 from tracker.errors import UserError

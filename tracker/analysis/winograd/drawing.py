@@ -69,10 +69,9 @@ def grid_figure(grid: ProblemGrid) -> Figure:
     side = max(4.5, _INCHES_A_LABEL * min(_LABELS_FIT, len(grid.names)))
     figure = Figure(figsize=(side + 2, side + 1.8), layout="constrained")
     axes, names, row = figure.subplots(), [row.name for row in grid.order], grid.problem
-    # White is where the answer flips. The scale is as wide as the scores need, so that weak stripes show too.
-    reach = max(0.01, float(np.nanmax(abs(grid.scores - 0.5))))
+    # White is where the answer flips.
     colours = colormaps["RdBu"].with_extremes(bad="#bbbbbb")
-    image = axes.imshow(grid.scores, colours, vmin=0.5 - reach, vmax=0.5 + reach, interpolation="nearest")
+    image = axes.imshow(grid.scores, colours, vmin=0.5 - grid.reach, vmax=0.5 + grid.reach, interpolation="nearest")
     figure.colorbar(image, shrink=0.6, label="probability of the correct name (grey: not scored)")
     if row.correct_name in names and row.wrong_name in names:
         _ring(axes, names.index(row.wrong_name), names.index(row.correct_name), "black")

@@ -104,6 +104,11 @@ class ProblemGrid:
         places = [row.name_id for row in self.order]
         return scores.take(places, 0).take(places, 1)
 
+    @cached_property
+    def reach(self) -> float:
+        """How far from a half a colour scale has to go. No further, so that weak stripes show too."""
+        return max(0.01, float(np.nanmax(abs(self.scores - 0.5))))
+
     def records(self) -> Iterator[tuple[Any, ...]]:
         """The problem, both names, the margin, the score, and whether the grid is whole."""
         correct, wrong, margins = self._columns

@@ -1,7 +1,7 @@
 """One reader a file format, and telling which one a file needs."""
 
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from tracker.datasets.formats import (
     captions,
     conll2012,
     jiant,
+    labelled_texts,
     ontogum,
     pattern_pairs,
     penn,
@@ -56,7 +57,10 @@ READERS = {
     # Nearly any columns will do for these, so it is the task that chooses them.
     "captions": Reader(lambda line: False, captions.read_json, captions.TASKS),
     "captions-table": Reader(lambda line: False, captions.read_table, captions.TASKS),
+    "texts": Reader(lambda line: False, labelled_texts.read_json, labelled_texts.TASKS),
+    "texts-table": Reader(lambda line: False, labelled_texts.read_table, labelled_texts.TASKS),
 }
+_CHOSEN_BY_TASK = {"captions": "captions", "classification": "texts"}
 
 
 def choose_reader(path: Path, asked: str | None, task: str = "") -> str:
@@ -64,19 +68,26 @@ def choose_reader(path: Path, asked: str | None, task: str = "") -> str:
         if asked.lower() not in READERS:
             raise UserError(f"Unknown reader '{asked}'. {suggest(asked, READERS)}")
         return asked.lower()
-    # A comment can hold anything.
-    written = (line for _, line in numbered_lines(path) if line.strip() and not line.startswith("# "))
-    line = None
+    if task in _CHOSEN_BY_TASK:
+        return _CHOSEN_BY_TASK[task] + ("" if holds_json_lines(path) else "-table")
     # Line by line, since XML names its own encoding and need not be UTF-8 further down.
-    for line in islice(written, LINES_TO_TELL):
-        if task in captions.TASKS:
-            return "captions" if line.lstrip().startswith("{") else "captions-table"
+    for line in islice(_written_lines(path), LINES_TO_TELL):
         for name, reader in READERS.items():
             if reader.recognises(line):
                 return name
-    if line is None:
-        raise FileError(path, None, "the file is empty.")
     advice = (
         "A table needs the columns text, span1 and label; or sentence, option1 and option2; or premise and hypothesis."
     )
     raise FileError(path, None, f"cannot tell its format. {advice} Or name it with --reader ({', '.join(READERS)}).")
+
+
+def holds_json_lines(path: Path) -> bool:
+    return next(_written_lines(path)).lstrip().startswith("{")
+
+
+def _written_lines(path: Path) -> Iterator[str]:
+    # A comment can hold anything.
+    written = (line for _, line in numbered_lines(path) if line.strip() and not line.startswith("# "))
+    if (first := next(written, None)) is None:
+        raise FileError(path, None, "the file is empty.")
+    return chain([first], written)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from tracker.datasets.formats.lines import NOT_TEXT, numbered_lines
 from tracker.datasets.formats.table import column_name
+from tracker.datasets.records import LABEL_SEPARATOR
 from tracker.errors import FileError, excerpt
 
 T = TypeVar("T")
@@ -52,6 +53,13 @@ def as_cell(name: str, value: Any) -> str:
     if is_whole_number(value):
         return str(int(value))
     raise ValueError(f'"{name}" must be a string or a whole number, found {excerpt(value)}.')
+
+
+def as_label(name: str, value: Any) -> str:
+    """Also a truth value, or a list of several labels."""
+    if isinstance(value, list | tuple | set):
+        return LABEL_SEPARATOR.join(as_cell(name, each) for each in value)
+    return str(value) if isinstance(value, bool | float) else as_cell(name, value)
 
 
 def is_whole_number(value: Any) -> bool:

@@ -1,0 +1,155 @@
+"""The paired statistics against scipy and scikit-learn, and their error rates in simulations."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics
+
+from tracker.analysis.paired import measures, resampling
+from tracker.analysis.paired.measures import Outcomes
+from tracker.analysis.paired.resampling import holm, mcnemar_p, over_seeds, percentile_interval
+
+REFERENCE = {
+    "accuracy": lambda labels, predicted, _: metrics.accuracy_score(labels, predicted),
+    "f1": lambda labels, predicted, _: metrics.f1_score(labels, predicted),
+    "precision": lambda labels, predicted, _: metrics.precision_score(labels, predicted),
+    "recall": lambda labels, predicted, _: metrics.recall_score(labels, predicted),
+    "average_precision": lambda labels, _, scores: metrics.average_precision_score(labels, scores),
+}
+
+
+def binary_systems(chance, groups, size=1, skills=(1.0, 1.25), luck=0.0):
+    """Rows of one group share their difficulty and, by `luck`, a system's fortune. Scores have ties."""
+    labels = chance.random((groups, size)) < 0.4
+    easy = chance.normal(size=(groups, 1))
+    noise = [0.7 * chance.normal(size=labels.shape) + luck * chance.normal(size=easy.shape) for _ in skills]
+    margins = [(skill + easy + own) * (2 * labels - 1) for skill, own in zip(skills, noise, strict=True)]
+    return labels, [(1 / (1 + np.exp(-each))).round(2) for each in margins]
+
+
+def tallies(labels, systems):
+    def outcomes(scores):
+        return Outcomes.of(*(each.ravel().astype(int).astype(str) for each in (labels, scores > 0.5)), scores.ravel())
+
+    groups = np.arange(len(labels)).repeat(labels.shape[1])
+    return list(measures.tallies([outcomes(each) for each in systems], groups, None))
+
+
+def verdicts(labels, systems):
+    found, chance = {}, np.random.default_rng(0)
+    for tally in tallies(labels, systems):
+        resampled, p_values = tally.bootstrap(chance), tally.permutation_p(chance)
+        for name, observed in tally.observed().items():
+            found[name] = observed, percentile_interval(np.diff(resampled[name])), p_values[name]
+    return found
+
+
+def plainly(name, labels, scores):
+    """As scikit-learn has them, but for many resamples at once. The last axis is the rows."""
+    right = (labels & (scores > 0.5)).sum(-1)
+    if name == "average_precision":
+        ranks, among_positives = (
+            stats.rankdata(-each, "max", axis=-1) for each in (scores, np.where(labels, scores, -1))
+        )
+        return (labels * among_positives / ranks).sum(-1) / labels.sum(-1)
+    if name == "accuracy":
+        return (labels == (scores > 0.5)).mean(-1)
+    return 2 * right / (labels.sum(-1) + (scores > 0.5).sum(-1))
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_intervals_and_p_values_are_scipys(size):
+    labels, systems = binary_systems(np.random.default_rng(size), 300 // size, size, luck=0.5)
+    found, count, both = verdicts(labels, systems), len(labels), np.concatenate(systems)
+    for name, reference in REFERENCE.items():
+        expected = [reference(labels.ravel(), each.ravel() > 0.5, each.ravel()) for each in systems]
+        assert found[name][0] == pytest.approx(expected, abs=1e-12)
+
+    for name in ("accuracy", "f1", "average_precision"):
+
+        def difference(first, second, axis, name=name):
+            """Each sample numbers the groups of both systems, one after the other."""
+            flat = (*first.shape[:-1], -1)
+            a, b = (
+                plainly(name, labels[each % count].reshape(flat), both[each].reshape(flat)) for each in (first, second)
+            )
+            return b - a
+
+        samples, options = (np.arange(count), count + np.arange(count)), {"rng": 0, "vectorized": True}
+        interval = stats.bootstrap(samples, difference, paired=True, method="percentile", **options)
+        tested = stats.permutation_test(samples, difference, permutation_type="samples", **options)
+        observed, ends, p_value = found[name]
+        assert np.diff(observed)[0] == pytest.approx(tested.statistic)
+        # Both sides draw 9,999 resamples, and accuracy moves in steps of a row.
+        assert ends == pytest.approx(tuple(interval.confidence_interval), abs=0.15 * interval.standard_error + 1 / 300)
+        assert p_value == pytest.approx(tested.pvalue, abs=0.025)
+
+
+def test_few_differing_groups_are_tested_exactly():
+    labels, systems = binary_systems(np.random.default_rng(0), 11, 4, (0.5, 1.5))
+    right = [(labels == (each > 0.5)).sum(1) for each in systems]
+    expected = stats.permutation_test(right, lambda a, b: b.sum() - a.sum(), permutation_type="samples")
+    assert verdicts(labels, systems)["accuracy"][2] == pytest.approx(expected.pvalue, abs=1e-12)
+    assert 0 < expected.pvalue < 0.5
+
+
+def test_equal_runs_have_no_difference():
+    labels, (scores, _) = binary_systems(np.random.default_rng(0), 50)
+    assert {(ends, p) for _, ends, p in verdicts(labels, [scores, scores]).values()} == {((0, 0), 1)}
+
+
+def test_average_precision_of_many_rows_agrees_with_resampling_them(monkeypatch):
+    labels, systems = binary_systems(np.random.default_rng(0), 2500, 2, (1.0, 1.06), luck=0.3)
+    observed, ends, p_value = verdicts(labels, systems)["average_precision"]
+    monkeypatch.setattr(measures, "MOST_ROWS_RANKED", 0)
+    found = verdicts(labels, systems)["average_precision"]
+    assert found[0] == pytest.approx(observed, abs=1e-12)
+    assert found[1] == pytest.approx(ends, abs=0.04 * np.ptp(ends))
+    assert found[2] == pytest.approx(p_value, abs=0.02) and 0.001 < p_value < 0.9
+
+
+def test_macro_and_multi_label_f1_are_scikit_learns():
+    chance = np.random.default_rng(0)
+    gold, predicted = chance.random((2, 200, 5)) < 0.3
+    as_text = (["|".join(np.array(list("abcde"))[row]) for row in each] for each in (gold, predicted))
+    micro, macro = measures.tallies([Outcomes.of(*as_text, [None] * 200)], np.arange(200), None)
+    assert micro.observed()["f1"] == pytest.approx(metrics.f1_score(gold, predicted, average="micro"))
+    assert micro.observed()["accuracy"] == pytest.approx(metrics.accuracy_score(gold, predicted))
+    assert macro.observed()["macro_f1"] == pytest.approx(metrics.f1_score(gold, predicted, average="macro"))
+
+
+@pytest.mark.parametrize(("only_first", "only_second"), [(0, 1), (3, 12), (40, 40), (700, 800), (0, 2000)])
+def test_mcnemar_is_the_exact_binomial_test(only_first, only_second):
+    first, second = np.repeat([[1, 0, 1, 0], [0, 1, 1, 0]], [only_first, only_second, 9, 4], 1).astype(bool)
+    assert mcnemar_p(first, second) == pytest.approx(stats.binomtest(only_first, only_first + only_second).pvalue, 1e-9)
+
+
+def test_holm():
+    assert holm([0.01, 0.04, 0.03, 0.005, 0.9]) == pytest.approx([0.04, 0.09, 0.09, 0.025, 0.9])
+    assert holm([0.6, 0.7]) == [1, 1]
+
+
+def test_two_equal_systems_are_told_apart_one_time_in_twenty(monkeypatch):
+    monkeypatch.setattr(resampling, "MOST_RESAMPLES", 399)
+    chance, rejected = np.random.default_rng(0), []
+    for _ in range(600):
+        labels, systems = binary_systems(chance, 100, 8, (1.0, 1.0), luck=0.8)
+        by_group = tallies(labels, systems)[0].permutation_p(chance)["f1"]
+        rejected.append([by_group <= 0.05, mcnemar_p(*((labels == (each > 0.5)).ravel() for each in systems)) <= 0.05])
+    by_group, by_row = np.mean(rejected, 0)
+    assert 0.03 < by_group < 0.07
+    # Which is why rows of one sentence are not taken as independent.
+    assert by_row > 0.15
+
+
+@pytest.mark.parametrize("spread", [0.0, 0.1, 0.4])
+def test_equal_groups_of_seeds_are_told_apart_about_as_rarely(monkeypatch, spread):
+    monkeypatch.setattr(resampling, "MOST_RESAMPLES", 399)
+    chance, rejected = np.random.default_rng(0), []
+    for _ in range(400):
+        labels, systems = binary_systems(chance, 400, skills=1 + spread * chance.normal(size=6))
+        tally = measures.means([{"accuracy": (labels == (each > 0.5)).ravel() * 1.0} for each in systems])
+        low, high, p_value = over_seeds(tally.observed()["accuracy"], tally.bootstrap(chance)["accuracy"], 3, chance)
+        assert (p_value < 0.05) == (not low <= 0 <= high)
+        rejected.append(p_value < 0.05)
+    assert 0.02 < np.mean(rejected) < 0.08

@@ -1,0 +1,1 @@
+"""Paired comparison of runs that were scored on the same examples."""

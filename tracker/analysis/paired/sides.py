@@ -1,0 +1,92 @@
+"""The runs on each side of a comparison, and what sets two sides apart."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from tracker.analysis.groups import chosen_runs
+from tracker.database import Database
+from tracker.errors import UserError
+from tracker.runs.queries import IMPORTED, rows_of
+from tracker.schema.runs import run_params, run_provenance, runs
+
+MAX_RUNS = 200
+_RANGE = re.compile(r"\s*(\d{1,10})(?:-(\d{1,10}))?\s*")
+_TELLING_FACTS = ("model_revision", "dataset_sha256", "precision")
+
+
+@dataclass(frozen=True)
+class Side:
+    """Seeds of one setting."""
+
+    runs: list[Any]
+
+    def __str__(self) -> str:
+        return ",".join(str(run.id) for run in self.runs)
+
+
+def chosen_sides(db: Database, a: Sequence[int | str], b: Sequence[int | str]) -> tuple[Side, list[Side]]:
+    """Each value is a run, a list or range of runs, or an experiment. `b` gives a side for each of its settings."""
+    baseline, others = (_by_setting(_runs_named(db, some)) for some in (a, b))
+    if not (baseline and others):
+        raise UserError("A comparison needs a succeeded run on each side.")
+    if len(baseline) > 1:
+        raise UserError(
+            f"Runs {baseline[0]} and {baseline[1]} differ in more than their seed, so they cannot both be side a."
+        )
+    if (count := sum(len(side.runs) for side in (*baseline, *others))) > MAX_RUNS:
+        raise UserError(f"That is {count:,} runs, and a comparison takes at most {MAX_RUNS}.")
+    # An experiment as side b may well hold side a.
+    in_a = {run.id for run in baseline[0].runs}
+    apart = [Side(rest) for side in others if (rest := [run for run in side.runs if run.id not in in_a])]
+    return baseline[0], apart or others
+
+
+def differing_parameters(db: Database, a: Side, b: Side) -> list[dict[str, Any]]:
+    first, second = _described(db, a), _described(db, b)
+    return [
+        {"parameter": name, "a": first.get(name), "b": second.get(name)}
+        for name in first | second
+        if first.get(name) != second.get(name)
+    ]
+
+
+def _described(db: Database, side: Side) -> dict[str, str]:
+    run = side.runs[0]
+    facts = {row.name: row.value for row in rows_of(db, run_provenance, run_id=run.id)}
+    described = {"kind": run.kind, "model": run.model, "job_version": str(run.job_version)}
+    described |= {row.name: row.value for row in rows_of(db, run_params, run_id=run.id)}
+    described |= {
+        f"{name} used" if name in described else name: facts[name] for name in _TELLING_FACTS if name in facts
+    }
+    for name, column in (("seed", "seed"), ("from_run", "parent_id")):
+        values = dict.fromkeys(str(value) for each in side.runs if (value := getattr(each, column)) is not None)
+        described |= {name: ",".join(values)} if values else {}
+    return described
+
+
+def _runs_named(db: Database, names: Sequence[int | str]) -> list[Any]:
+    found: dict[int, Any] = {}
+    for name in map(str, names):
+        ranges = [_RANGE.fullmatch(part) for part in name.split(",")]
+        if all(ranges):
+            ends = [sorted((int(each[1]), int(each[2] or each[1]))) for each in ranges if each]
+            if sum(last - first + 1 for first, last in ends) > MAX_RUNS:
+                raise UserError(f"A comparison takes at most {MAX_RUNS} runs.")
+            chosen = chosen_runs(db, None, [number for first, last in ends for number in range(first, last + 1)])
+        else:
+            chosen = chosen_runs(db, name)
+        found |= {run.id: run for run in db.rows(sa.select(runs).where(chosen).order_by(runs.c.id))}
+    return list(found.values())
+
+
+def _by_setting(some: Sequence[Any]) -> list[Side]:
+    """Nothing is known of a file that was imported without a model's name, so those count as seeds of one system."""
+    sides: dict[str, Side] = {}
+    for run in some:
+        is_unnamed = run.kind == IMPORTED and "model" not in run.request["params"]
+        sides.setdefault("" if is_unnamed else run.setting, Side([])).runs.append(run)
+    return list(sides.values())

@@ -1,0 +1,205 @@
+"""Another tool's predictions, a row an example or a target: a table, JSON lines, or a program's own records."""
+
+import hashlib
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tracker.datasets.formats import holds_json_lines, json_lines, table
+from tracker.datasets.records import checked_label, split_labels, split_named
+from tracker.errors import FileError, UserError, excerpt
+
+MAX_ROWS = 10_000_000
+# Some tools give the sentence itself. PostgreSQL indexes no longer text.
+MAX_ID_CHARACTERS = 600
+_REQUIRED = ("example", "label", "prediction")
+_OPTIONAL = ("score", "target", "text", "group", "split")
+_ALIASES = {
+    **dict.fromkeys(("id", "exampleid"), "example"),
+    **dict.fromkeys(("gold", "goldlabel", "truelabel", "ytrue"), "label"),
+    **dict.fromkeys(("predicted", "predictedlabel", "pred", "ypred"), "prediction"),
+    **dict.fromkeys(("probability", "prob", "confidence"), "score"),
+    "sentence": "text",
+}
+_WHOLE = re.compile(r"(\d+)[.,]0")
+_ROWS_HASHED_AT_ONCE = 10_000
+_NO_SCORE = ("", "na", "n/a", "nan", "null", "none")
+
+
+class Prediction(NamedTuple):
+    split: str
+    example: str
+    target: int
+    # Several labels are sorted and joined. None where the answer is not known.
+    label: str | None
+    prediction: str
+    score: float | None
+    text: str
+    group: str
+    line: int
+
+
+class Predictions(NamedTuple):
+    # In the order of split, example and target.
+    rows: list[Prediction]
+    # That of the rows which name none.
+    split: str
+    notes: list[str]
+    # The error for a cause, at a line or of the whole.
+    refusal: Callable[[int | None, str], UserError]
+
+    def sha256(self, *columns: str) -> str:
+        """Of which targets the rows are, and of these columns."""
+        whole, cells = hashlib.sha256(), attrgetter("split", "example", "target", *columns)
+        for start in range(0, len(self.rows), _ROWS_HASHED_AT_ONCE):
+            whole.update(json.dumps(list(map(cells, self.rows[start : start + _ROWS_HASHED_AT_ONCE]))).encode())
+        return whole.hexdigest()
+
+
+def read(path: Path, split: str = "test") -> Predictions:
+    def refusal(line: int | None, cause: str) -> UserError:
+        return FileError(path, line, cause)
+
+    if not holds_json_lines(path):
+        return _checked(table.named_rows(path, _REQUIRED, _OPTIONAL, _ALIASES), refusal, split)
+    return _checked(json_lines.read(path, lambda number, value: (number, _as_cells(value))), refusal, split)
+
+
+def from_records(records: Any, split: str = "test") -> Predictions:
+    """From dicts, or from a data frame."""
+    records = (
+        records.astype(object).where(records.notna(), None).to_dict("records") if hasattr(records, "notna") else records
+    )
+
+    def refusal(row: int | None, cause: str) -> UserError:
+        return UserError(f"Row {row}: {cause}" if row else f"The rows cannot be recorded: {cause}")
+
+    def numbered() -> Iterator[tuple[int, dict[str, Any]]]:
+        for number, record in enumerate(records, 1):
+            try:
+                if not isinstance(record, Mapping):
+                    raise ValueError(f"expected a dict, found {excerpt(record)}.")
+                yield number, _as_cells({str(name): _plain(value) for name, value in record.items()})
+            except ValueError as error:
+                raise refusal(number, str(error)) from None
+
+    return _checked(numbered(), refusal, split)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's and torch's values as Python's. NaN stands for a missing one."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def _checked(
+    numbered: Iterable[tuple[int, dict[str, Any]]], refusal: Callable[[int | None, str], UserError], split: str
+) -> Predictions:
+    rows: list[Prediction] = []
+    try:
+        split = _split(split)
+    except ValueError as error:
+        raise UserError(f"--split: {error}") from None
+    for line, row in numbered:
+        try:
+            rows.append(_prediction(line, row, split))
+        except ValueError as error:
+            raise refusal(line, str(error)) from None
+        if len(rows) > MAX_ROWS:
+            raise refusal(line, f"there are more than {MAX_ROWS:,} rows.")
+    if not rows:
+        raise refusal(None, "there are no rows.")
+    if all(_WHOLE.fullmatch(row.example) for row in rows):
+        rows = [row._replace(example=row.example[:-2]) for row in rows]
+    found = Predictions(rows, split, [], refusal)
+    _refuse_repeats(found)
+    # So that the order of a file's rows changes nothing.
+    rows.sort()
+    _settle_labels(found)
+    if outside := sum(not 0 <= row.score <= 1 for row in rows if row.score is not None):
+        found.notes.append(f"{outside:,} scores are not between 0 and 1, and are stored as they stand.")
+    return found
+
+
+def _as_cells(value: object) -> dict[str, str]:
+    row = json_lines.columns_of(value, _REQUIRED, _ALIASES)
+    cells = {name: json_lines.as_cell(name, row.get(name)) for name in ("example", "target", "text", "group", "split")}
+    cells |= {name: json_lines.as_label(name, row[name]) for name in ("label", "prediction")}
+    return cells | {"score": "" if row.get("score") is None else str(row["score"])}
+
+
+def _prediction(line: int, row: Mapping[str, str], split: str) -> Prediction:
+    example = row["example"]
+    if not 0 < len(example) <= MAX_ID_CHARACTERS:
+        raise ValueError(f"the example needs an id of 1 to {MAX_ID_CHARACTERS} characters.")
+    split, target = _split(row.get("split") or split), _target(row.get("target", ""))
+    label, prediction, score = _label(row["label"]), _label(row["prediction"]), _score(row.get("score", ""))
+    return Prediction(split, example, target, label, prediction, score, row.get("text", ""), row.get("group", ""), line)
+
+
+_label = lru_cache(maxsize=4096)(checked_label)
+
+
+@lru_cache(maxsize=16)
+def _split(cell: str) -> str:
+    return split_named(cell) or "test"
+
+
+@lru_cache(maxsize=4096)
+def _target(cell: str) -> int:
+    if not (found := re.fullmatch(r"(\d{0,9})([.,]0+)?", cell)):
+        raise ValueError(f"the target must be its number within the example, from 0, but it is {excerpt(cell)}.")
+    return int(found[1] or 0)
+
+
+def _score(cell: str) -> float | None:
+    if cell.lower() in _NO_SCORE:
+        return None
+    try:
+        score = float(cell.replace(",", ".").removesuffix("%")) / (100 if cell.endswith("%") else 1)
+    except ValueError:
+        score = math.inf
+    if not math.isfinite(score):
+        raise ValueError(f"the score must be a finite number, found {excerpt(cell)}.")
+    return score
+
+
+def _refuse_repeats(found: Predictions) -> None:
+    first: dict[tuple[str, str, int], int] = {}
+    for row in found.rows:
+        if (earlier := first.setdefault((row.split, row.example, row.target), row.line)) != row.line:
+            raise found.refusal(
+                row.line,
+                f"the example {excerpt(row.example)} is there already, from line {earlier}. "
+                "If these are several targets of one sentence, number them in a `target` column.",
+            )
+
+
+def _settle_labels(found: Predictions) -> None:
+    """Labels and predictions often come from different programs, and a difference in spelling would count as wrong."""
+    rows, notes = found.rows, found.notes
+    labels = Counter(row.label or "" for row in rows)
+    known, predicted = labels.keys() - {""}, {row.prediction for row in rows} - {""}
+    if not known:
+        raise found.refusal(None, "no row has a label, so nothing can be scored.")
+    folded = Counter(label.casefold() for label in known)
+    by_fold = {label.casefold(): label for label in known if folded[label.casefold()] == 1}
+    respelt = {each: by_fold[each.casefold()] for each in predicted - known if each.casefold() in by_fold}
+    singles = [{one for joined in some for one in split_labels(joined)} for some in (known, predicted)]
+    if not respelt and min(map(len, singles)) > 1 and singles[0].isdisjoint(singles[1]):
+        shown = [", ".join(map(excerpt, sorted(some)[:3])) for some in singles]
+        raise found.refusal(None, f"no prediction ({shown[1]}) is one of the labels ({shown[0]}). Spell them alike.")
+    if respelt:
+        notes.append(f"Predictions such as {excerpt(min(respelt))} count as the label that differs only in case.")
+        rows[:] = (row._replace(prediction=respelt.get(row.prediction, row.prediction)) for row in rows)
+    if labels[""] and any(len(split_labels(label)) > 1 for label in known):
+        notes.append(f"Rows have several labels, so in the {labels['']:,} with an empty one, no label applies.")
+    elif labels[""]:
+        notes.append(f"{labels['']:,} rows have no label, so they count in no metric.")
+        rows[:] = (row if row.label else row._replace(label=None) for row in rows)

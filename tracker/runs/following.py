@@ -1,0 +1,81 @@
+"""Submitting and waiting as a person does it: with progress, remarks, and the causes of failures."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from tracker.database import Database
+from tracker.runs import dispatch, lifecycle
+from tracker.runs.queries import list_runs, notes_of
+from tracker.runs.watch import RunState, wait_for_copies, watch
+
+_SECONDS_BETWEEN_LINES = 30
+_REMARKS_SHOWN = 20
+# Takes the unfinished runs as they change, and how many there are in all.
+Show = Callable[[Iterator[list[RunState]], int], None]
+
+log = logging.getLogger(__name__)
+
+
+def log_progress(updates: Iterator[list[RunState]], total: int) -> None:
+    said: dict[int, tuple[str | None, float]] = {}
+    for states in updates:
+        for state in states:
+            phase, when = said.get(state.id, (None, 0.0))
+            if state.phase and (state.phase != phase or time.monotonic() - when > _SECONDS_BETWEEN_LINES):
+                said[state.id] = state.phase, time.monotonic()
+                count = f" {state.done:,}/{state.total:,}" if state.total and state.done is not None else ""
+                log.info("[%d/%d] run %d: %s%s", total - len(states), total, state.id, state.phase, count)
+
+
+def follow(db: Database, run_ids: Sequence[int], show: Show = log_progress) -> None:
+    updates = watch(db, run_ids)
+    first = next(updates)
+    if not first:
+        return
+    show(chain([first], updates), len(run_ids))
+    if cause := wait_for_copies(db, [state.id for state in first]):
+        log.info("The results are stored, but MLflow does not have them yet: %s.", cause)
+
+
+def set_going(db: Database, run_ids: Sequence[int], started: Sequence[int], show: Show | None) -> None:
+    """Wait for them if there is a `show`. An interrupt cancels those that were `started` just now."""
+    try:
+        dispatch.announce(db, run_ids)
+        if show:
+            follow(db, run_ids, show)
+    except KeyboardInterrupt:
+        if stopped := lifecycle.cancel(db, started):
+            dispatch.keep_going(db)
+            log.info("Cancelled %d run(s). Submitting them again resumes them.", len(stopped))
+        raise
+
+
+def outcomes(db: Database, run_ids: Sequence[int]) -> tuple[list[dict[str, Any]], list[str]]:
+    """The runs' records, and why any failed or were cancelled. Their notes are logged."""
+    by_id = {record["id"]: record for record in list_runs(db, run_ids)}
+    records = [by_id[run_id] for run_id in dict.fromkeys(run_ids) if run_id in by_id]
+    for remark in _some(f"{_runs(members)}: {note}" for note, members in notes_of(db, run_ids).items()):
+        log.info("%s", remark)
+    return records, _some(_why_stopped(each) for each in records if each["status"] in ("failed", "cancelled"))
+
+
+def _why_stopped(record: dict[str, Any]) -> str:
+    if record["status"] == "cancelled":
+        return f"Run {record['id']} was cancelled. `tracker retry {record['id']}` resumes it."
+    cause, *traceback = record["error"].splitlines()
+    return f"Run {record['id']} failed: {cause}" + (f" (`tracker logs {record['id']}` has more)" if traceback else "")
+
+
+def _some(remarks: Iterable[str]) -> list[str]:
+    remarks = list(remarks)
+    more = len(remarks) - _REMARKS_SHOWN
+    return remarks[:_REMARKS_SHOWN] + [f"... and {more} more; `tracker show RUN` has each run's."] * (more > 0)
+
+
+def _runs(run_ids: Sequence[int]) -> str:
+    if len(run_ids) > 5:
+        return f"{len(run_ids)} runs"
+    return f"Run{'s' if len(run_ids) > 1 else ''} {', '.join(map(str, run_ids))}"

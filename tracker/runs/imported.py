@@ -1,0 +1,182 @@
+"""Recording predictions that were made elsewhere as a succeeded run."""
+
+import logging
+import math
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+import sqlalchemy as sa
+
+from tracker.analysis.paired.measures import Outcomes, tallies
+from tracker.database import Database, bulk_insert
+from tracker.datasets import catalogue, predicted, registry
+from tracker.datasets.formats import predictions
+from tracker.datasets.formats.lines import NOT_TEXT
+from tracker.datasets.formats.predictions import Prediction, Predictions
+from tracker.datasets.records import MAX_NAME_CHARACTERS, SPLITS
+from tracker.datasets.registry import Dataset
+from tracker.errors import UserError, excerpt
+from tracker.runs import dispatch, experiments
+from tracker.runs.parameters import digest, options_text, param_text
+from tracker.runs.queries import IMPORTED
+from tracker.runs.submit import Submitted, git_commit
+from tracker.schema.columns import Now
+from tracker.schema.results import metrics, stored_scores
+from tracker.schema.runs import run_notes, run_params, run_provenance, runs
+
+_HEADLINE = ("accuracy", "f1", "macro_f1", "average_precision")
+Metrics = dict[tuple[str, str], float]
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the user says of the predictions. Runs that name one model and differ only in their seed are averaged."""
+
+    # Stands in for a model that is not named.
+    title: str
+    # The command that records them again.
+    command: str
+    model: str | None = None
+    dataset: str | None = None
+    seed: int = 0
+    experiments: Sequence[str] = ()
+    params: Mapping[str, Any] = field(default_factory=dict)
+    # Of the user's own, by split and name.
+    metrics: Metrics = field(default_factory=dict)
+
+    def check(self) -> None:
+        experiments.check_names(self.experiments)
+        if not 0 <= self.seed < 2**63:
+            raise UserError(f"The seed is {self.seed}, but it must be 0 or more, and under 2**63.")
+        for name in (self.model or "model", *self.params, *(part for key in self.metrics for part in key)):
+            if not (0 < len(name) <= MAX_NAME_CHARACTERS and name.isprintable()):
+                raise UserError(f"{excerpt(name)} is no name. Use 1 to {MAX_NAME_CHARACTERS} printable characters.")
+        for name, value in self.params.items():
+            if name in ("model", "dataset", "seed", "from_run"):
+                raise UserError(f"'{name}' has an option of its own, so it cannot be a parameter.")
+            is_plain = isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
+            if not is_plain or NOT_TEXT.search(str(value)):
+                raise UserError(f"The parameter '{name}' must be text or a finite number, but it is {excerpt(value)}.")
+        for (split, name), value in self.metrics.items():
+            if not math.isfinite(value):
+                raise UserError(f"The {split} {name} is {value}, which cannot be stored as a result.")
+
+
+def import_predictions(
+    db: Database,
+    path: Path,
+    split: str = "test",
+    model: str | None = None,
+    dataset: str | None = None,
+    seed: int = 0,
+    experiments: Sequence[str] = (),
+    params: Mapping[str, Any] | None = None,
+) -> Submitted:
+    options: list[tuple[str, object]] = [
+        ("model", model),
+        ("dataset", dataset),
+        ("seed", seed),
+        ("split", split != "test" and split),
+    ]
+    options += [("param", f"{name}={value}") for name, value in (params or {}).items()]
+    words = ["tracker", "import", str(path.absolute()), *(f"--{name}={value}" for name, value in options if value)]
+    title, command = (text.encode(errors="replace").decode() for text in (path.name, shlex.join(words)))
+    origin = Origin(title, command, model, dataset, seed, experiments, params or {})
+    return record_predictions(db, predictions.read(path, split), origin)
+
+
+def record_predictions(db: Database, found: Predictions, origin: Origin) -> Submitted:
+    """Whole or not at all. The same predictions again give the same run."""
+    origin.check()
+    recorded = _record(db, found, origin)
+    dispatch.keep_going(db)
+    return recorded
+
+
+def _record(db: Database, found: Predictions, origin: Origin) -> Submitted:
+    named = _named_dataset(db, origin.dataset) if origin.dataset else None
+    measured = _metrics(found.rows, named.task if named else None) | origin.metrics
+    contents = digest([found.sha256("label", "prediction", "score"), sorted(origin.metrics.items())])
+    joined, commit = list(dict.fromkeys(origin.experiments or [IMPORTED])), git_commit()
+    with db.write(lock=registry.DATASETS) as connection:
+        dataset = named or predicted.own_dataset(connection, found)
+        params = {**({"model": origin.model} if origin.model else {}), "seed": origin.seed, **origin.params}
+        setting = digest([IMPORTED, dataset.sha256, origin.model or [origin.title, contents], dict(origin.params)])
+        identity = digest([setting, origin.seed])
+        earlier = connection.execute(sa.select(runs.c.id, runs.c.request).where(runs.c.identity == identity)).first()
+        if earlier and earlier.request["contents"] == contents:
+            experiments.join(connection, [earlier.id], joined)
+            return Submitted(earlier.id, reused=True, started=False)
+        ids = (predicted.matched_ids if named else predicted.own_ids)(connection, dataset, found)
+        connection.execute(runs.update().where(runs.c.identity == identity).values(identity=None))
+        last_split = [split for split in SPLITS if (split, "accuracy") in measured][-1]
+        row = _row(origin, dataset, joined[0]) | {
+            "identity": identity,
+            "setting": setting,
+            "request": {"params": params, "model": None, "contents": contents},
+            "headline": {name: measured[last_split, name] for name in _HEADLINE if (last_split, name) in measured},
+        }
+        run_id = connection.execute(runs.insert().values(row).returning(runs.c.id)).scalar_one()
+        facts = {"command": origin.command, "git_commit": commit, "dataset_sha256": dataset.sha256}
+        for table, some in {
+            run_params: ((name, param_text(value)) for name, value in params.items()),
+            run_provenance: (facts | {"predictions_sha256": contents}).items(),
+            run_notes: enumerate(found.notes),
+            metrics: ((*key, value) for key, value in measured.items()),
+            stored_scores: _scores(ids, found.rows),
+        }.items():
+            bulk_insert(connection, table, ((run_id, *each) for each in some))
+        experiments.join(connection, [run_id], joined)
+        if earlier:
+            experiments.inherit(connection, {earlier.id: run_id})
+            log.info("These take the place of run %d, which has the same model, parameters and seed.", earlier.id)
+    return Submitted(run_id, reused=False, started=False)
+
+
+def _named_dataset(db: Database, reference: str) -> Dataset:
+    dataset, *others = catalogue.find_datasets(db, reference)
+    if others:
+        raise UserError(f"'{reference}' has several tasks. Name one, such as {dataset.name}.")
+    return dataset
+
+
+def _metrics(rows: Sequence[Prediction], task: str | None) -> Metrics:
+    measured: Metrics = {}
+    for split in {row.split for row in rows if row.label is not None}:
+        outcomes = Outcomes.of(
+            *zip(*(row[3:6] for row in rows if row.split == split and row.label is not None), strict=True)
+        )
+        for tally in tallies([outcomes], np.zeros_like(outcomes.codes), task):
+            measured |= {(split, name): float(value) for name, (value,) in tally.observed().items()}
+    return measured
+
+
+def _scores(ids: Sequence[int], rows: Sequence[Prediction]) -> Iterator[Sequence[object]]:
+    for number, (_, _, target, label, prediction, score, *_) in zip(ids, rows, strict=True):
+        yield number, target, label or "", prediction, score, None if label is None else int(label == prediction)
+
+
+def _row(origin: Origin, dataset: Dataset, experiment: str) -> dict[str, Any]:
+    return {
+        "kind": IMPORTED,
+        "job_version": 1,
+        "status": "succeeded",
+        "experiment": experiment,
+        "uuid": uuid4().hex,
+        "model": origin.model or origin.title,
+        "seed": origin.seed,
+        "options": options_text(origin.params),
+        **dataset.run_columns,
+        **dict.fromkeys(("created_at", "started_at", "finished_at"), Now()),
+        # No queue ever holds it, but MLflow's copy is behind on it.
+        "queue": "",
+        "device": "auto",
+        "changes": 1,
+    }

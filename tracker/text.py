@@ -1,0 +1,73 @@
+"""Writing users' text so that it stays text: on a terminal, in a spreadsheet, in Markdown and in LaTeX."""
+
+import csv
+import io
+import logging
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+from tracker.errors import redact
+
+# Control characters, and those that reverse the direction of what follows.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_FORMULA = re.compile(r"[\t\r]|\s*(=|[-+@](?!\d*\.?\d*$))")
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
+_LATEX = str.maketrans(
+    {
+        **{mark: "\\" + mark for mark in "&%$#_{}"},
+        **{mark: "{" + mark + "}" for mark in "[]*"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "†": r"\dag{}",
+        "‡": r"\ddag{}",
+        "§": r"\S{}",
+        "±": r"$\pm$",
+    }
+)
+
+
+def printable(text: str, keep: str = "") -> str:
+    if text.isprintable():
+        return text
+    return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else found[0].encode("unicode_escape").decode(), text)
+
+
+def say(text: str) -> None:
+    print(printable(redact(text)), file=sys.stderr, flush=True)
+
+
+class _Remarks(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+def show_remarks() -> None:
+    """What was cut, skipped or chosen is logged, and this puts it on stderr."""
+    remarks = logging.getLogger("tracker")
+    remarks.handlers, remarks.propagate = [_Remarks()], False
+    remarks.setLevel(logging.INFO)
+
+
+def spreadsheet_text(text: str) -> str:
+    """With a mark before whatever would be run as a formula."""
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def markdown_text(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", printable(text))
+
+
+def latex_text(text: str) -> str:
+    return printable(text).translate(_LATEX)
+
+
+def csv_bytes(rows: Iterable[Sequence[object]]) -> bytes:
+    written = io.StringIO()
+    cells = ([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    csv.writer(written, lineterminator="\n").writerows(cells)
+    return written.getvalue().encode()
