@@ -9,6 +9,7 @@ from tests.support.homes import PLUGIN, SHARED, Home
 from tests.support.labs import Lab
 from tracker.jobs.registry import job_kinds
 from tracker.mlflow_view import connection
+from tracker.runs import dispatch
 from tracker.settings import Settings
 from tracker.store import open_database
 
@@ -94,6 +95,30 @@ def lab(make_home, postgres, mlflow_server):
     for server in (postgres, mlflow_server):
         if not servers.listens(server.port):
             server.start()
+
+
+@pytest.fixture
+def no_runner(monkeypatch):
+    """For tests that copy to MLflow themselves, or not at all."""
+    monkeypatch.setattr(dispatch, "keep_going", lambda db: None)
+
+
+@pytest.fixture
+def page():
+    """In headless Chromium. `page.requested` lists the addresses that it asks for, and `page.errors` what it logs."""
+    from playwright.sync_api import sync_playwright
+
+    browser = needing(lambda: servers.program("chromium"))
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-gpu"]
+    with sync_playwright() as playwright:
+        made = playwright.chromium.launch(executable_path=browser, args=quiet).new_page(
+            viewport={"width": 1500, "height": 900}
+        )
+        made.requested, made.errors = [], []
+        made.on("request", lambda request: made.requested.append(request.url))
+        made.on("console", lambda message: made.errors.append(message.text))
+        made.on("pageerror", lambda error: made.errors.append(str(error)))
+        yield made
 
 
 @pytest.fixture

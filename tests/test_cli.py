@@ -127,3 +127,35 @@ def test_listing_and_submitting_load_no_heavy_library(home, tiny_bert):
 )
 def test_passwords_are_hidden(text, hidden):
     assert redact(text) == hidden
+
+
+def test_completion_offers_commands_options_and_stored_values(home, make_home):
+    def offered(home, line):
+        words = {"COMP_WORDS": f"tracker {line}", "COMP_CWORD": str(line.count(" ") + 1)}
+        return home.run(_TRACKER_COMPLETE="complete_bash", **words).stdout.split()
+
+    for experiment in ("trial", "t $(date)"):
+        home.run("submit", "count", "--experiment", experiment, "--detach")
+    assert offered(home, "com") == ["compare"]
+    assert offered(home, "submit edge-probe --max") == ["--max-steps"]
+    assert offered(home, "submit edge-probe --visual z") == ["zeros"]
+    assert offered(home, "summary --experiment t") == ["trial"]
+    assert offered(home, "delete ") == ["1"]
+    assert offered(new := make_home("new"), "show ") == [] and not new.folder.exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("import nowhere", "cannot be loaded: ModuleNotFoundError"),
+        ("Job = 3", "not a subclass of tracker.JobSpec"),
+        ("class Job(JobSpec):\n    kind = 'other'", 'must set kind = "mine", version and code'),
+        ("class Job(JobSpec):\n    kind, version, code = 'mine', 1, ''\n    device: str = ''", "the field 'device'"),
+    ],
+)
+def test_a_faulty_plug_in_is_named(home, source, cause):
+    (home.cwd / "mine-1.dist-info").mkdir()
+    (home.cwd / "mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
+    (home.cwd / "mine-1.dist-info/entry_points.txt").write_text("[tracker.jobs]\nmine = mine:Job\n")
+    (home.cwd / "mine.py").write_text(f"from tracker import JobSpec\n{source}\n")
+    assert cause in home.run("submit", "mine", status=1, PYTHONPATH=str(home.cwd)).stderr

@@ -9,15 +9,17 @@ import psutil
 import pytest
 import requests
 from mlflow.entities import ViewType
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.conftest import needing
-from tests.support.servers import free_port, listens, program, wait_until
+from tests.support.predictions import record
+from tests.support.servers import free_port, listens, wait_until
+from tests.support.tiny_models import save_bert
 from tests.test_lifecycle import claim
 from tests.test_submit import ids
 from tracker.mlflow_view import connection, copy_state
 from tracker.mlflow_view.copier import MlflowCopier
-from tracker.runs.context import RunContext
+from tracker.runs.context import LayerWeight, RunContext
+from tracker.runs.deletion import delete_runs
 from tracker.runs.queries import run_details
 
 
@@ -54,6 +56,82 @@ def test_copy_is_complete_and_copying_again_changes_nothing(db, client):
         assert [path.read_text() for path in connection.artifact_folder(db.settings).rglob("total.txt")] == ["10"]
         assert copy_state.pending(db, failed_too=True) == []
         copy_state.mark_behind(db, [run_id])
+
+
+def settle(db):
+    while copy_state.pending(db) or copy_state.removals(db):
+        assert not any(MlflowCopier(db, "tester").sync_pending().values())
+
+
+def tree(client):
+    """By each run's name, that of its parent."""
+    found = {copy.info.run_id: copy for copy in copies(client)}
+    above = {number: found.get(copy.data.tags.get("mlflow.parentRunId")) for number, copy in found.items()}
+    assert len({copy.info.run_name for copy in found.values()}) == len(found)
+    return {found[number].info.run_name: parent and parent.info.run_name for number, parent in above.items()}
+
+
+def named(client, name):
+    return next(copy for copy in copies(client) if copy.info.run_name == name)
+
+
+def finish(db, run_id, total, weights=()):
+    context = RunContext(db, claim(db, run_id))
+    context.add_metrics("test", {"total": total})
+    context.add_layer_weights("plain", {layer: LayerWeight("", weight, 1) for layer, weight in enumerate(weights)})
+    context.finish()
+    settle(db)
+
+
+def test_seeds_and_sweeps_are_nested_under_their_mean_and_sd(db, client, no_runner):
+    run_ids = ids(db, "count", steps=[4, 5], seed=[0, 1])
+    for run_id, total in zip(run_ids[:3], (1, 2, 7), strict=True):
+        finish(db, run_id, total)
+    sweep, four, five = "count sweep from #1", "count steps=4 (seeds)", "count steps=5 (seeds)"
+    assert [named(client, name).info.status for name in (sweep, four, five)] == ["RUNNING", "FINISHED", "RUNNING"]
+    finish(db, run_ids[3], 9)
+    seeds = {
+        f"#{run_id} count steps={4 + n // 2} seed {n % 2}": (four, five)[n // 2] for n, run_id in enumerate(run_ids)
+    }
+    assert tree(client) == {sweep: None, four: sweep, five: sweep, **seeds}
+    assert named(client, five).data.metrics == pytest.approx({"test_total": 8, "test_total_sd": 2**0.5, "seeds": 2})
+    assert named(client, five).data.params["steps"] == "5"
+    assert "8.00 ± 1.41" in named(client, sweep).data.tags["mlflow.note.content"]
+    assert len(list(connection.artifact_folder(db.settings).rglob("summary.csv"))) == 3
+
+    delete_runs(db, run_ids[1:])
+    settle(db)
+    assert tree(client) == {sweep: None, four: sweep, "#1 count steps=4 seed 0": four}
+    assert named(client, four).data.metrics == {"test_total": 1, "seeds": 1}
+    assert len(list(connection.artifact_folder(db.settings).rglob("metrics.csv"))) == 1
+
+
+def test_a_parents_curve_follows_later_seeds_and_forced_runs(db, client):
+    def curve():
+        parent = named(client, "count (seeds)").info.run_id
+        assert list(tree(client).values()).count(None) == 1
+        return sorted(
+            (point.step, round(point.value, 9)) for point in client.get_metric_history(parent, "layer_weight")
+        )
+
+    finish(db, *ids(db, "count", seed=0), 0, (0.2, 0.8))
+    assert tree(client) == {"#1 count seed 0": None}
+    finish(db, *ids(db, "count", seed=1), 0, (0.4, 0.6))
+    assert curve() == [(0, 0.3), (1, 0.7)]
+    finish(db, *ids(db, "count", seed=2), 0, (0.9, 0.1))
+    assert curve() == [(0, 0.5), (1, 0.5)]
+    finish(db, *ids(db, "count", force=True, seed=2), 0, (0.0, 1.0))
+    assert curve() == [(0, 0.2), (1, 0.8)]
+
+
+def test_data_set_is_an_input_once(db, client, no_runner):
+    run_id = record(db, [("a", "x", "x"), ("b", "y", "x")])
+    for _ in range(2):
+        settle(db)
+        copy_state.mark_behind(db, [run_id])
+    (logged,) = copies(client)[0].inputs.dataset_inputs
+    assert logged.dataset.digest == run_details(db, run_id).provenance["dataset_sha256"][:8]
+    assert copies(client)[0].data.metrics["test_accuracy"] == 0.5
 
 
 def test_copier_that_died_before_recording_its_run_leaves_no_second(db, client, monkeypatch):
@@ -94,10 +172,14 @@ def test_dead_server_changes_no_status(make_home):
     )
 
 
-def test_ui_shows_compares_and_draws_runs_of_a_moved_home(make_home, tiny_bert, tmp_path):
-    browser_path = needing(lambda: program("chromium"))
+def test_ui_overlays_models_and_draws_runs_of_a_moved_home(make_home, tiny_bert, tmp_path, page):
     before = make_home("before")
-    runs = before.json("submit", "edge-probe", "--model", tiny_bert, "--max-steps", 20, "--lr", 0.01, "--lr", 0.001)
+    models = ("--model", tiny_bert, "--model", save_bert(tmp_path / "other-bert", seed=1))
+    runs = before.json("submit", "edge-probe", *models, "--max-steps", 20, "--lr", 0.01)
+    weights = [
+        [weight for (weight,) in before.sql(f"select weight from layer_weights where run_id = {n} order by layer")]
+        for n in (1, 2)
+    ]
     before.wait_until_quiet()
     before.cwd.rename(tmp_path / "after the move")
     home, port = make_home("after the move"), free_port()
@@ -112,27 +194,20 @@ def test_ui_shows_compares_and_draws_runs_of_a_moved_home(make_home, tiny_bert, 
     )
     experiment_page = f"{address}/#/experiments/{experiment.json()['experiment']['experiment_id']}"
 
-    hosts = set()
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-gpu"]
-        page = playwright.chromium.launch(executable_path=browser_path, args=quiet).new_page(
-            viewport={"width": 1500, "height": 900}
-        )
-        page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
-        expect.set_options(timeout=60_000)
-        page.goto(re.search(r"http://\S+", server.output())[0])
-        for name in ("lr=0.01 ", "lr=0.001 "):
-            row = page.get_by_role("row").filter(has_text=name).first
-            row.get_by_role("checkbox").first.check(timeout=60_000)
-        page.screenshot(path=tmp_path / "runs.png")
-        page.get_by_role("button", name="Compare", exact=True).click()
-        expect(page.get_by_text("Comparing 2 Runs").first).to_be_visible()
-        expect(page.get_by_role("row", name="lr 0.01 0.001")).to_be_attached()
-        page.screenshot(path=tmp_path / "compare.png")
-        page.goto(f"{experiment_page}/runs/{runs[0]['mlflow_run_id']}/artifacts/layer_weights.png")
-        page.wait_for_function("[...document.images].some(image => image.naturalWidth === 832)", timeout=60_000)
-        page.screenshot(path=tmp_path / "figure.png")
-    assert hosts - {None} == {"127.0.0.1"}
+    expect.set_options(timeout=60_000)
+    page.set_default_timeout(60_000)
+    page.goto(re.search(r"http://\S+", server.output())[0] + "&compareRunsMode=CHART")
+    page.get_by_role("row").filter(has_text="edge-probe sweep").first.locator("button").last.click()
+    page.get_by_placeholder("Search metric charts").fill("^layer_weight$")
+    drawn = "[...document.querySelectorAll('.js-plotly-plot')].flatMap(plot => plot.data)"
+    drawn += ".filter(line => line.y.length == 3)"
+    page.wait_for_function(f"new Set({drawn}.map(line => line.name)).size == 2")
+    overlaid = dict(page.evaluate(f"{drawn}.map(line => [line.name.slice(0, 2), [line.x, line.y]])"))
+    assert overlaid == {"#1": [[0, 1, 2], weights[0]], "#2": [[0, 1, 2], weights[1]]}
+    page.screenshot(path=tmp_path / "overlay.png")
+    page.goto(f"{experiment_page}/runs/{runs[0]['mlflow_run_id']}/artifacts/layer_weights.png")
+    page.wait_for_function("[...document.images].some(image => image.naturalWidth === 832)")
+    assert {urlsplit(url).hostname for url in page.requested} - {None} == {"127.0.0.1"}
 
     sockets = [each for process in home.processes() for each in process.net_connections()]
     assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}

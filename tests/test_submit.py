@@ -132,3 +132,21 @@ def test_git_commit_of_the_working_directory_is_recorded(db, tmp_path, monkeypat
     (tmp_path / "code/notes.txt").write_text("second")
     ids(db, "count", seed=1)
     assert [run_details(db, run).provenance["git_commit"] for run in (1, 2)] == [commit, f"{commit}-dirty"]
+
+
+def test_summary_names_whatever_tells_settings_apart(db, tiny_bert, tmp_path):
+    model = shutil.copytree(tiny_bert, tmp_path / "model")
+    add(db, "mine", train=planted_records(20, 0))
+    run_ids = ids(db, model=model, seed=[0, 1], lr=[0.1, 0.2])
+    save_bert(model, seed=1)
+    run_ids += ids(db, model=model, lr=0.1)
+    add(db, "mine", train=planted_records(20, 1))
+    for run_id in run_ids + ids(db, model=model, lr=0.1):
+        succeed(db, run_id, run_id / 8)
+    summary = summarise(db)
+    assert summary.brief_columns[:5] == ["model", "dataset", "dataset_version", "lr", "model_revision"]
+    assert [(each["lr"], each["dataset_version"], each["n"]) for each in summary.records()] == [
+        *((0.1, 1, 2), (0.2, 1, 2), (0.1, 1, 1), (0.1, 2, 1))
+    ]
+    assert "| 0.1875 ± 0.0884 | 2 | 1,2 |" in summary.table().as_markdown()[2]
+    assert r"& 0.1875 $\pm$ 0.0884 & 2 & 1,2 \\" in summary.table().as_latex()[4]

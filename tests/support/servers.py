@@ -53,12 +53,12 @@ class Postgres:
         initdb = program("initdb")
         self._fsync = "on" if durable else "off"
         self.port = free_port()
-        self._folder = Path(tempfile.mkdtemp(prefix="tracker-postgres-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="tracker-postgres-"))
         # PostgreSQL refuses to run as root.
         self._user = "nobody" if os.geteuid() == 0 else None
-        (self._folder / "password").write_text(PASSWORD)
+        (self.folder / "password").write_text(PASSWORD)
         if self._user:
-            shutil.chown(self._folder, self._user)
+            shutil.chown(self.folder, self._user)
         self._run(initdb, "-D", "data", "-U", "tracker", "--pwfile=password", "-A", "md5", "-E", "UTF8", "--no-sync")
         self.start()
 
@@ -80,10 +80,10 @@ class Postgres:
     def close(self):
         if listens(self.port):
             self.stop()
-        shutil.rmtree(self._folder)
+        shutil.rmtree(self.folder)
 
     def _run(self, *command):
-        subprocess.run(command, cwd=self._folder, user=self._user, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, cwd=self.folder, user=self._user, check=True, stdout=subprocess.DEVNULL)
 
 
 class Redis:
@@ -109,22 +109,22 @@ class Redis:
 
 class Mlflow:
     def __init__(self, folder):
-        self.port, self._folder = free_port(), Path(folder)
+        self.port, self.folder = free_port(), Path(folder)
         self.url = f"http://127.0.0.1:{self.port}"
         self.start()
 
     def start(self, wait=True):
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
         options = [f"--port={self.port}", "--workers=1", "--backend-store-uri=sqlite:///mlflow.db"]
         quiet = {
             "MLFLOW_DISABLE_TELEMETRY": "true",
             "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
             "MLFLOW_MODEL_CATALOG_URI": "",
         }
-        with (self._folder / "log").open("a") as log:
+        with (self.folder / "log").open("a") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", *options],
-                cwd=self._folder,
+                cwd=self.folder,
                 env=os.environ | quiet,
                 stdout=log,
                 stderr=log,

@@ -30,7 +30,9 @@ _TABLES = {
 
 def setting_name(run: Any) -> str:
     """Of a row of `runs`."""
-    return " ".join(filter(None, (Path(run["model"] or run["kind"]).name, run["dataset"], run["options"])))
+    # A run that builds on another has its model, so the kind is what tells them apart.
+    kind = run["kind"] if run["parent_id"] or not run["model"] else None
+    return " ".join(filter(None, (kind, Path(run["model"] or "").name, run["dataset"], run["options"])))
 
 
 def run_name(run: Any) -> str:

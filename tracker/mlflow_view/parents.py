@@ -107,7 +107,7 @@ class Parents:
             family.experiment,
             family.uuid,
             family.name,
-            first["created_at"],
+            first["started_at"] or first["created_at"],
             known,
             lambda new: copy_state.adopt_parent(db, family.uuid, known, new, family.members & (runs.c.id != run_id)),
         )
@@ -143,7 +143,7 @@ class Parents:
             summary = summarise(self._db, run_ids=counted)
             for name, content in _files(self._db, summary, counted):
                 store.put_file(parent, name, content)
-            note = "\n".join(summary.table().as_markdown()) if any(summary.samples) else ""
+            note = _as_note(summary) if any(summary.samples) else ""
             means = self._means(summary, counted) if family.column == "setting" else {}
             store.log(parent, means, {}, {"mlflow.note.content": note})
         store.log(parent, {}, {}, {_COUNTED_TAG: digest(counted)})
@@ -170,6 +170,13 @@ def _shared_params(family: Family) -> dict[str, str]:
         return {}
     params = family.first_two[0]["request"]["params"]
     return {name: param_text(value) for name, value in params.items() if name not in ("seed", "from_run")}
+
+
+def _as_note(summary: Summary) -> str:
+    """MLflow sets a table's cells without padding."""
+    header, rule, *rows = summary.table().as_markdown()
+    header, *rows = (line.replace(" | ", " | &emsp;") for line in (header, *rows))
+    return "\n".join([header, rule, *rows])
 
 
 def _files(db: Database, summary: Summary, run_ids: list[int]) -> Iterator[tuple[str, bytes]]:

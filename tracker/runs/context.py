@@ -88,6 +88,8 @@ class RunContext:
         self.metrics: dict[tuple[str, str], float] = {}
         self._notes: list[str] = []
         self._chunked: set[sa.Table] = set()
+        # That of the checkpoint which `last_checkpoint` gave.
+        self.resumed_step = 0
         self._phase, self._next_progress = "", 0.0
         self._next_checkpoint = time.monotonic() + db.settings.lease_seconds
         self._checkpoint: Any = next(iter(db.rows(checkpoints.select().where(checkpoints.c.run_id == run.id))), None)
@@ -209,7 +211,8 @@ class RunContext:
                 print("The checkpoint is out of this machine's reach, so the run starts from the beginning.")
                 self._forget_curves_after(None)
             else:
-                print(f"Resuming from step {self._checkpoint.step:,}.")
+                self.resumed_step = self._checkpoint.step
+                print(f"Resuming from step {self.resumed_step:,}.")
             yield path
 
     def commit_chunk(self, rows: Mapping[sa.Table, Iterable[Sequence[object]]]) -> None:

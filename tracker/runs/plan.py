@@ -34,20 +34,18 @@ class Plan:
     model: Model | None
     dataset: Dataset | None
     parent: Parent | None
-    # The options that the user changed from their defaults, and that apply.
+    # The options that the user changed from their defaults.
     changed: dict[str, Any]
 
     @property
     def options(self) -> str:
         """As in "lr=0.001 visual=zeros"."""
-        files = {
-            name: Path(path).name
-            for name, path in self.changed.items()
-            if name in self.spec.paths and str(path).startswith("/")
-        }
-        return options_text(
-            ({"from_run": self.parent.job or self.parent.id} if self.parent else {}) | self.changed | files
-        )
+        shown: dict[str, object] = {"from_run": self.parent.job or self.parent.id} if self.parent else {}
+        for name, value in self.changed.items():
+            # One that does not apply was settled as None. A study file gives its paths in full.
+            if getattr(self.spec, name) is not None:
+                shown[name] = Path(value).name if name in self.spec.paths and str(value).startswith("/") else value
+        return options_text(shown)
 
     @property
     def command(self) -> str:
@@ -105,7 +103,7 @@ def plan_runs(
         name: [list(map(str, values))] if name in job.lists else values for name, values in options.items() if values
     }
     check_size(math.prod(map(len, given.values())) * max(1, len(parents)))
-    specs = [_validated(job, dict(zip(given, values, strict=True))) for values in product(*given.values())]
+    specs = [validated(job, dict(zip(given, values, strict=True))) for values in product(*given.values())]
     specs = [each for spec in specs for each in spec.expanded()]
     chained: list[tuple[JobSpec, Parent | None]] = [*product(specs, parents)]
     chained = chained or [(spec, _parent(submission, spec.from_run)) for spec in specs]
@@ -115,11 +113,12 @@ def plan_runs(
             raise UserError(f"The parent, {parent.title}, is of the kind {parent.kind}, and {kind} {takes}.")
     triples = [(spec, dataset, parent) for spec, parent in chained for dataset in _datasets(submission, spec, parent)]
     check_size(len(triples))
-    plans: dict[str, Plan] = {}
+    by_setting: dict[str, dict[str, Plan]] = {}
     for triple in triples:
         plan = _plan(submission, *triple)
-        plans.setdefault(plan.identity, plan)
-    return list(plans.values())
+        by_setting.setdefault(plan.setting, {}).setdefault(plan.identity, plan)
+    # So that a setting's seeds get numbers in a row.
+    return [plan for plans in by_setting.values() for plan in plans.values()]
 
 
 def _plan(submission: Submission, asked: JobSpec, dataset: Dataset | None, parent: Parent | None) -> Plan:
@@ -129,9 +128,8 @@ def _plan(submission: Submission, asked: JobSpec, dataset: Dataset | None, paren
     else:
         model = submission.model(str(spec.model))[0] if spec.model not in (None, *spec.own_models) else None
     changed = asked.model_dump(mode="json", exclude_defaults=True, exclude={*_COLUMNS, *spec.remarks})
-    options = {name: value for name, value in changed.items() if getattr(spec, name) is not None}
     named = spec.model_copy(update={"model": model.name if model else spec.model, "dataset": dataset and dataset.name})
-    return Plan(named, model, dataset, parent, options)
+    return Plan(named, model, dataset, parent, changed)
 
 
 def _parent(submission: Submission, run_id: int | None) -> Parent | None:
@@ -150,7 +148,7 @@ def check_size(size: int) -> None:
         raise UserError(f"This sweep has {size:,} runs, and one submit takes at most {MAX_SWEEP:,}. Split it.")
 
 
-def _validated(job: type[JobSpec], values: dict[str, object]) -> JobSpec:
+def validated(job: type[JobSpec], values: dict[str, object]) -> JobSpec:
     try:
         return job.model_validate(values)
     except ValidationError as invalid:

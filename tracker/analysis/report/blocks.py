@@ -102,10 +102,10 @@ class Heatmap:
         names, scores, problem = [row.name for row in grid.order][::step], grid.scores[::step, ::step], grid.problem
 
         def square(correct: str, wrong: str, score: float) -> Square:
-            if np.isnan(score):
-                return Square(None, "" if correct == wrong else f"{correct} correct, {wrong} wrong: not scored", False)
-            shade = min(_SHADES - 1, int(_SHADES * (0.5 + (score - 0.5) / (2 * grid.reach))))
             is_original = (correct, wrong) == (problem.correct_name, problem.wrong_name)
+            if np.isnan(score := problem.original_score if is_original else score):
+                return Square(None, "" if correct == wrong else f"{correct} correct, {wrong} wrong: not scored", False)
+            shade = min(_SHADES - 1, max(0, int(_SHADES * (0.5 + (score - 0.5) / (2 * grid.reach)))))
             return Square(shade, f"{correct} correct, {wrong} wrong: {score:.3f}", is_original)
 
         rows = [

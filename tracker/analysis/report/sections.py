@@ -22,7 +22,7 @@ from tracker.schema.runs import runs
 from tracker.schema.winograd import influence_queries, stored_influences, stored_problems
 
 # So that the page stays small enough to send.
-_SETTINGS_IN_DETAIL, _GRIDS_A_RUN, _PICTURES_A_RUN, _QUERIES_A_RUN, _EXAMPLES_A_QUERY = 4, 2, 42, 3, 3
+_SETTINGS_IN_DETAIL, _GRIDS_A_RUN, _PICTURES_A_RUN, _QUERIES_A_RUN, _EXAMPLES_A_QUERY = 4, 3, 42, 3, 3
 _PNG = b"\x89PNG\r\n\x1a\n"
 
 
