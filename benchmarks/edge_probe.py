@@ -8,8 +8,6 @@ import time
 from benchmarks.harness import BIN, peak_memory, scratch_home, show
 from tracker.datasets import registry
 from tracker.datasets.records import SPLITS
-from tracker.settings import Settings
-from tracker.store import open_database
 
 BASELINES = {
     "afresh": "encoding every batch afresh (scaled from 20 steps)",
@@ -19,7 +17,7 @@ BASELINES = {
 
 
 def export(home, name):
-    db = open_database(Settings(home.folder))
+    db = home.db
     (dataset,) = registry.matching(db, name)
     data = {split: [[e.text, e.targets] for e in registry.load_examples(db, dataset, split)] for split in SPLITS}
     path = home.folder / "data.json"

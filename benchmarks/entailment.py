@@ -18,8 +18,6 @@ from tracker.analysis.entailment.measures import Scored, threshold_for_precision
 from tracker.datasets import registry
 from tracker.models import Checkpoint
 from tracker.patterns import PatternPair
-from tracker.settings import Settings
-from tracker.store import open_database
 from workers.entailment.classifier import Classifier
 from workers.entailment.sieve import mining_scorer
 from workers.models.device import choose_device, choose_precision
@@ -34,7 +32,7 @@ def levy_holt():
     """Each split's pairs and labels."""
     with scratch_home() as home:
         home.tracker("data", "pull", "levy-holt")
-        db = open_database(Settings(home.folder))
+        db = home.db
         dataset = registry.newest_versions(db)["levy-holt"]
         splits = {name: list(registry.load_examples(db, dataset, name)) for name in ("train", "dev", "test")}
     return {

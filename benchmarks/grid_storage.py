@@ -23,8 +23,6 @@ from tracker.runs.context import RunContext
 from tracker.runs.queues import home_queue
 from tracker.runs.submit import Job, submit
 from tracker.schema.winograd import stored_names
-from tracker.settings import Settings
-from tracker.store import open_database
 from workers.winograd.grids import Grid
 from workers.winograd.perturb_job import grid_rows, summarise
 from workers.winograd.selection import NameProblem
@@ -94,7 +92,7 @@ def mlflow_rate(uri, folder, batches=20):
 def measure(title, url, mlflow_uri, rows):
     with scratch_home(TRACKER_DATABASE_URL=url or "") as home:
         home.folder.mkdir()
-        db = open_database(Settings(home.folder, url))
+        db = home.db
         count, seconds = write_run(home, db, rows)
         theirs = mlflow_rate(mlflow_uri, home.folder)
         rates = f"{count / seconds:,.0f} a second against log_batch's {theirs:,.0f}: {count / seconds / theirs:.0f}x"

@@ -8,20 +8,26 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager, suppress
+import timeit
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 import psutil
 
+from tests.support.servers import Postgres
+from tracker.settings import Settings
+from tracker.store import open_database
+
 BIN = Path(sys.executable).parent
-_SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 class Home:
     def __init__(self, folder, **variables):
         self.folder = Path(folder)
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("TRACKER_", "MLFLOW_"))}
-        mirror = os.environ.get("TRACKER_DATA_MIRROR") or (str(_SHARED) if _SHARED.is_dir() else "")
+        mirror = os.environ.get("TRACKER_DATA_MIRROR") or (str(SHARED) if SHARED.is_dir() else "")
         self.environment = inherited | {
             "TRACKER_HOME": str(folder),
             "TRACKER_DATA_MIRROR": mirror,
@@ -40,12 +46,26 @@ class Home:
 
     def seconds(self, *command, repeats=1):
         """The median wall time."""
-        times = []
-        for _ in range(repeats):
-            began = time.perf_counter()
-            self.run(*command)
-            times.append(time.perf_counter() - began)
-        return statistics.median(times)
+        return timed(lambda: self.run(*command), repeats)
+
+    @cached_property
+    def db(self):
+        self.folder.mkdir(exist_ok=True)
+        return open_database(Settings(self.folder, self.environment.get("TRACKER_DATABASE_URL") or None))
+
+    def settle(self):
+        """Wait for the runner to finish copying to MLflow, since it would take a core from what is timed next."""
+        while any("workers.runner" in line and self._started(each) for each, line in _command_lines()):
+            time.sleep(0.2)
+
+    def _started(self, process):
+        with suppress(psutil.Error):
+            return process.environ().get("TRACKER_HOME") == str(self.folder.resolve())
+        return False
+
+
+def _command_lines():
+    return ((each, each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"]))
 
 
 @contextmanager
@@ -80,3 +100,17 @@ def peak_memory():
 def show(what, ours, theirs=None):
     ratio = "" if theirs is None else f" against {theirs:,.2f} s: {theirs / ours:.1f}x"
     print(f"{what}: {ours:,.2f} s{ratio}", flush=True)
+
+
+def timed(compute, repeats=1):
+    """The median time of a call in this process."""
+    return statistics.median(timeit.repeat(compute, "gc.enable()", number=1, repeat=repeats))
+
+
+def homes_on_both_databases():
+    """Each with its database's name."""
+    with closing(Postgres(durable=True)) as server:
+        for name, url in (("SQLite", ""), ("PostgreSQL", server.new_database())):
+            with scratch_home(TRACKER_DATABASE_URL=url) as home:
+                home.tracker("runs")
+                yield name, home

@@ -15,8 +15,6 @@ from torch import nn
 from benchmarks.harness import scratch_home
 from tests.support.probing import Recorder
 from tracker.datasets import catalogue, registry
-from tracker.settings import Settings
-from tracker.store import open_database
 from workers.imaging.fitting import BETAS, WARM_UP_SHARE, fit, new_decoder, squared_error
 from workers.imaging.gallery import Gallery
 from workers.models.batching import even_batches, evenly_shuffled
@@ -65,7 +63,7 @@ def with_pytorch(decoder, vectors, pictures, epochs):
 def one_side(train, epochs):
     with scratch_home() as home:
         home.folder.mkdir()
-        db = open_database(Settings(home.folder))
+        db = home.db
         examples = list(registry.load_examples(db, catalogue.add_sample(db, "sample-vehicles"), "train", 48))
     gallery = Gallery(examples, ["train"] * len(examples))
     # A drawn vector for each colour and each object stands in for the encoder, which neither side trains.

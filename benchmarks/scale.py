@@ -5,13 +5,11 @@ import json
 from benchmarks.harness import BIN, peak_memory, scratch_home, show
 from tracker.datasets import registry
 from tracker.datasets.records import SPLITS
-from tracker.settings import Settings
-from tracker.store import open_database
 
 
 def write_copies(home, split, copies):
     """Each copy of a sentence ends in a number of its own, so that the cache cannot share it."""
-    db, path = open_database(Settings(home.folder)), home.folder / f"{split}-{copies}.jsonl"
+    db, path = home.db, home.folder / f"{split}-{copies}.jsonl"
     (dataset,) = registry.matching(db, "ud-english-ewt/pos")
     with path.open("w") as file:
         for example in registry.load_examples(db, dataset, split):

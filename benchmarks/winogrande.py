@@ -11,8 +11,6 @@ from tests.support.probing import Recorder
 from tests.support.winograd import head_of
 from tracker.datasets import registry
 from tracker.mentions import mentions
-from tracker.settings import Settings
-from tracker.store import open_database
 from workers.models.finetuning import Recipe
 from workers.winograd.problems import problems_of
 from workers.winograd.tuning import tune
@@ -25,7 +23,7 @@ CENSUS_NAMES += ["David", "Jennifer", "Richard", "Maria", "Charles", "Susan"]
 def splits():
     with scratch_home() as home:
         home.tracker("data", "pull", "winogrande")
-        db = open_database(Settings(home.folder))
+        db = home.db
         dataset = registry.newest_versions(db)["winogrande"]
         return {name: list(problems_of(registry.load_examples(db, dataset, name))) for name in ("train", "dev")}
 
