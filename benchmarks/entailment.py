@@ -16,8 +16,8 @@ from benchmarks.harness import scratch_home, show
 from tests.support.probing import Recorder
 from tracker.analysis.entailment.measures import Scored, threshold_for_precision
 from tracker.datasets import registry
-from tracker.models import Checkpoint
-from tracker.patterns import PatternPair
+from tracker.methods.patterns import PatternPair
+from tracker.models.pinning import Checkpoint
 from workers.entailment.classifier import Classifier
 from workers.entailment.sieve import mining_scorer
 from workers.models.device import choose_device, choose_precision

@@ -18,7 +18,7 @@ import torch
 from benchmarks import winogrande
 from tests.support.probing import Recorder
 from tests.support.winograd import head_of
-from tracker.mentions import template_of
+from tracker.methods.mentions import template_of
 from workers.models.device import choose_device
 from workers.models.finetuning import Recipe
 from workers.winograd.grids import perturbed

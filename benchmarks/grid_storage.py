@@ -15,14 +15,14 @@ from benchmarks.harness import BIN, scratch_home
 from tests.support.data import write_jsonl
 from tests.support.servers import Postgres
 from tests.support.winograd import NAMES_63, as_problems, planted_rows, save_model
-from tracker.mentions import template_of
+from tracker.methods.mentions import template_of
 from tracker.mlflow_view import connection
-from tracker.query import read_only_query
 from tracker.runs import lifecycle
 from tracker.runs.context import RunContext
 from tracker.runs.queues import home_queue
 from tracker.runs.submit import Job, submit
 from tracker.schema.winograd import stored_names
+from tracker.storage.query import read_only_query
 from workers.winograd.grids import Grid
 from workers.winograd.perturb_job import grid_rows, summarise
 from workers.winograd.selection import NameProblem

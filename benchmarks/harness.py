@@ -17,7 +17,7 @@ import psutil
 
 from tests.support.servers import Postgres
 from tracker.settings import Settings
-from tracker.store import open_database
+from tracker.storage.store import open_database
 
 BIN = Path(sys.executable).parent
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"

@@ -18,7 +18,7 @@ from torch.nn import functional
 from benchmarks import winogrande
 from benchmarks.harness import peak_memory, scratch_home
 from tracker.jobs.influence import DEFAULTS
-from tracker.mentions import template_of
+from tracker.methods.mentions import template_of
 from workers.winograd import ekfac
 from workers.winograd.gradients import linear_layers
 from workers.winograd.grids import perturbed

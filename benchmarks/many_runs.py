@@ -59,8 +59,8 @@ def fill(home, count):
                 f"INSERT INTO stored_layer_weights SELECT id, {n}, 'layer', 'plain', 1 / 3.0, 1 FROM runs"
                 for n in range(3)
             ),
-            f"""INSERT INTO stored_scores SELECT r.id, e.id, 0, e.label, CASE WHEN {wrong} THEN '' ELSE e.label END, 0.9,
-                CASE WHEN {wrong} THEN 0 ELSE 1 END FROM runs r CROSS JOIN stored_examples e WHERE e.split = 'test'
+            f"""INSERT INTO stored_scores SELECT r.id, e.id, 0, e.label, CASE WHEN {wrong} THEN '' ELSE e.label END,
+                0.9, CASE WHEN {wrong} THEN 0 ELSE 1 END FROM runs r CROSS JOIN stored_examples e WHERE e.split = 'test'
                 ORDER BY r.id{", e.id" * (not home.db.is_sqlite)}""",
             *["ANALYZE"] * (not home.db.is_sqlite),
         ):
@@ -73,8 +73,8 @@ def fill_mlflow(home):
     experiment, rows = client.create_experiment("edge-probe"), lambda query: map(tuple, home.db.rows(sa.text(query)))
     with closing(sqlite3.connect(home.folder / "mlflow/mlflow.db")) as theirs, theirs:
         theirs.executemany(
-            "INSERT INTO runs (run_uuid, name, status, start_time, lifecycle_stage, artifact_uri, user_id, experiment_id) "
-            f"VALUES (?, 'run', 'FINISHED', 0, 'active', '', '', {experiment})",
+            "INSERT INTO runs (run_uuid, name, status, start_time, lifecycle_stage, artifact_uri, user_id, "
+            f"experiment_id) VALUES (?, 'run', 'FINISHED', 0, 'active', '', '', {experiment})",
             rows("SELECT id FROM runs"),
         )
         theirs.executemany(

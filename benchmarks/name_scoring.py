@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from benchmarks.winogrande import name_problems, pool
 from tests.support.winograd import head_of
-from tracker.mentions import template_of
+from tracker.methods.mentions import template_of
 from workers.models.device import choose_device
 from workers.winograd.grids import perturbed, score_grid
 from workers.winograd.inputs import quick_twin

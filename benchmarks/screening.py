@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks import winogrande
 from tests.support.winograd import head_of
 from tracker.jobs.perturb import screening_rounds
-from tracker.mentions import template_of
+from tracker.methods.mentions import template_of
 from workers.winograd.grids import Screening, score_grid
 from workers.winograd.inputs import quick_twin
 

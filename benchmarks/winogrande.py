@@ -10,7 +10,7 @@ from benchmarks.harness import scratch_home
 from tests.support.probing import Recorder
 from tests.support.winograd import head_of
 from tracker.datasets import registry
-from tracker.mentions import mentions
+from tracker.methods.mentions import mentions
 from workers.models.finetuning import Recipe
 from workers.winograd.problems import problems_of
 from workers.winograd.tuning import tune

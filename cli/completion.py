@@ -6,10 +6,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.errors import TrackerError
 from tracker.schema import datasets, runs
 from tracker.settings import Settings, existing_home
+from tracker.storage.database import Database
 
 _MOST_OFFERED = 200
 # A shell puts a completion on the command line unquoted.
@@ -31,7 +31,7 @@ def dataset_names(incomplete: str) -> list[str]:
 
 
 def presets() -> list[str]:
-    from tracker.models import EVERY_PRESET
+    from tracker.models.pinning import EVERY_PRESET
 
     return list(EVERY_PRESET)
 

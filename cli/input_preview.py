@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from cli.output import Format, print_json, print_rows
-from tracker.database import Database
 from tracker.datasets import registry
 from tracker.datasets.records import Example
 from tracker.datasets.registry import Dataset
 from tracker.errors import UserError, suggest
 from tracker.jobs.entailment import check_readable, lacks_classes
-from tracker.models import resolve_model
-from tracker.patterns import INPUT_FORMATS, PatternPair, layout, needs_classes
+from tracker.methods.patterns import INPUT_FORMATS, PatternPair, layout, needs_classes
+from tracker.models.pinning import resolve_model
+from tracker.storage.database import Database
 from tracker.text import say
 
 

@@ -9,10 +9,10 @@ from cli.options import ChosenRuns, Experiment, Metrics, Run
 from cli.output import Format, FormatOption, PaperFormat, command_group, print_for_paper, print_records, print_rows
 from tracker.analysis.summary import summarise
 from tracker.errors import UserError
-from tracker.query import read_only_query
 from tracker.runs.artifacts import export_artifact
 from tracker.runs.local import connect
 from tracker.runs.queries import run_details
+from tracker.storage.query import read_only_query
 from tracker.text import say
 
 app = command_group()

@@ -10,13 +10,13 @@ import typer
 from cli.options import Detach, Experiment, Run, Runs
 from cli.output import Format, FormatOption, command_group, print_json, print_rows, table_cell
 from cli.waiting import print_runs, report, show_progress
-from tracker.database import Database
 from tracker.errors import Unreachable, UserError
 from tracker.runs import dispatch, following, lifecycle, roster
 from tracker.runs.local import connect
 from tracker.runs.logs import read_log
 from tracker.runs.queries import LISTED, check_runs, failed_runs, list_runs, listed_ids, run_details
 from tracker.runs.watch import wait_for_removals, watch
+from tracker.storage.database import Database
 from tracker.text import printable, say
 
 app = command_group()

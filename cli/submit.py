@@ -16,7 +16,6 @@ from cli import completion
 from cli.options import Detach, Experiments
 from cli.output import Format, FormatOption, command_group, print_records
 from cli.waiting import report, show_progress
-from tracker.database import Database
 from tracker.errors import UserError
 from tracker.jobs.registry import job_kinds, spec_class
 from tracker.jobs.spec import option_name
@@ -25,6 +24,7 @@ from tracker.runs.local import connect
 from tracker.runs.queues import DEVICES
 from tracker.runs.study import read_study, with_their_data
 from tracker.runs.submit import Job, preview, submit
+from tracker.storage.database import Database
 from tracker.text import say
 
 

@@ -9,14 +9,14 @@ from typing import Annotated
 import typer
 
 from cli.output import Format, FormatOption, command_group, print_rows
-from tracker import store, transfer
-from tracker.cache import activation_root, shards, shrink
-from tracker.database import Database
 from tracker.errors import TrackerError
 from tracker.mlflow_view import repair
-from tracker.model_folders import carried_root
+from tracker.models.cache import activation_root, shards, shrink
+from tracker.models.folders import carried_root
 from tracker.runs.local import connect
 from tracker.settings import Settings
+from tracker.storage import store, transfer
+from tracker.storage.database import Database
 from tracker.text import say
 
 app = command_group()

@@ -7,11 +7,11 @@ from typing import Any
 import typer
 
 from cli.output import Format, print_records
-from tracker.database import Database
 from tracker.errors import TrackerError
 from tracker.runs.following import log_progress, outcomes
 from tracker.runs.queries import LISTED
 from tracker.runs.watch import RunState
+from tracker.storage.database import Database
 from tracker.text import printable, say
 
 _BARS = 8

@@ -3,9 +3,9 @@
 from alembic import context
 from sqlalchemy import Connection
 
-from tracker.database import Database
 from tracker.schema import metadata
 from tracker.settings import Settings
+from tracker.storage.database import Database
 
 
 def migrate(connection: Connection) -> None:

@@ -11,7 +11,7 @@ from tracker.jobs.registry import job_kinds
 from tracker.mlflow_view import connection
 from tracker.runs import dispatch
 from tracker.settings import Settings
-from tracker.store import open_database
+from tracker.storage.store import open_database
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -73,7 +73,12 @@ def make_home(tmp_path):
 
 
 @pytest.fixture
-def home(make_home, empty_mlflow):
+def home(make_home):
+    return make_home().without_mlflow()
+
+
+@pytest.fixture
+def home_with_mlflow(make_home, empty_mlflow):
     made = make_home()
     shutil.copytree(empty_mlflow, made.folder / "mlflow")
     return made

@@ -10,8 +10,8 @@ from transformers import AutoModel, AutoTokenizer
 
 from tests.support.data import planted_records
 from tests.support.probing import encoder_of, prepared
-from tracker import cache
 from tracker.errors import TrackerError
+from tracker.models import cache
 from workers.probing import activations as activations_module
 
 RECORDS = planted_records(60, 0)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from transformers import BertJapaneseTokenizer
 
 from tests.support.reading import read
-from tracker.models import Checkpoint
+from tracker.models.pinning import Checkpoint
 from workers.models.alignment import align, special_ids
 from workers.models.loading import load_tokenizer
 from workers.probing.pieces import PieceTable

@@ -3,7 +3,6 @@
 import csv
 import io
 import random
-import shutil
 from collections import Counter
 from contextlib import closing
 
@@ -42,10 +41,10 @@ def directed_records(count, seed):
 
 
 @pytest.fixture(scope="module")
-def probed(tmp_path_factory, tiny_bert, empty_mlflow):
+def probed(tmp_path_factory, tiny_bert):
     """Runs 1 to 5: mix, 0, 0-1, each, cumulative. 6: control. 7: random encoder. 8 and 9: relations, two seeds."""
     with closing(Home(tmp_path_factory.mktemp("probed"))) as home:
-        shutil.copytree(empty_mlflow, home.folder / "mlflow")
+        home.without_mlflow()
         for task, make in (("pos", tagged_records), ("relations", directed_records)):
             files = (write_jsonl(home.cwd / f"{task}{seed}.jsonl", make(200, seed)) for seed in (0, 1))
             home.run("data", "add", f"my-{task}", "--task", task, "--train", next(files), "--test", next(files))

@@ -19,7 +19,7 @@ from tracker.datasets.records import SPLITS
 from tracker.datasets.samples.vehicles import write_sample
 from tracker.errors import UserError
 from tracker.settings import Settings
-from tracker.store import open_database
+from tracker.storage.store import open_database
 
 ORANGE, CLEAR = (240, 130, 20, 255), (0, 0, 0, 0)
 

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tracker.analysis.imaging.sheets import Tile, lines_of, pages
-from tracker.captions import Cell, held_out_cells, qualified, recoloured
 from tracker.datasets.pictures import as_png
 from tracker.datasets.records import Example
+from tracker.methods.captions import Cell, held_out_cells, qualified, recoloured
 from workers.imaging.gallery import Gallery, object_mask
 from workers.imaging.vectors import OneHot
 

@@ -11,9 +11,9 @@ from tests.support.reading import saved
 from tracker.datasets import catalogue, registry
 from tracker.datasets.records import SPLITS
 from tracker.errors import TrackerError, UserError
-from tracker.query import read_only_query
 from tracker.settings import Settings
-from tracker.store import open_database
+from tracker.storage.query import read_only_query
+from tracker.storage.store import open_database
 
 
 def rows(db, query):

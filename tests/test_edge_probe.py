@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 from tests.support.data import features_row, planted_records, write_jsonl
 from tests.support.docs import code_blocks
-from tracker.models import BERT
+from tracker.models.pinning import BERT
 
 
 def test_real_model_stores_complete_results(home, database_url):

@@ -12,8 +12,8 @@ from transformers import AutoModel, AutoTokenizer, BertModel, LxmertModel, Visua
 from tests.support.tiny_models import save_bert
 from tracker.datasets.formats.image_features import black_image, mean_image
 from tracker.errors import TrackerError, UserError
-from tracker.layers import layer_names
-from tracker.models import BERT, resolve_model
+from tracker.methods.layers import layer_names
+from tracker.models.pinning import BERT, resolve_model
 from workers.models.batching import within_memory
 from workers.models.encoder import Encoder, blank_regions
 from workers.models.loading import load_encoder_network, load_tokenizer

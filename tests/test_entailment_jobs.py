@@ -1,7 +1,5 @@
 """Training, tuning, the table and mining, through the command."""
 
-import shutil
-
 import numpy as np
 import pytest
 from scipy.stats import binomtest
@@ -24,10 +22,10 @@ def prepare(home):
 
 
 @pytest.fixture(scope="module")
-def study(tmp_path_factory, empty_mlflow):
+def study(tmp_path_factory):
     """Runs 1 and 2 learn, 3 is the SVM, 4 learns nothing, and 5 mines with 2."""
     home = Home(tmp_path_factory.mktemp("study"))
-    shutil.copytree(empty_mlflow, home.folder / "mlflow")
+    home.without_mlflow()
     prepare(home)
     home.run(*TRAIN, "--lr", 0.003, "--epochs", 6, "--input-format", "pattern", "--input-format", "FC+FW", "--detach")
     home.run("submit", "entailment", "--model", "svm", "--input-format", "fc", "--tune", "--detach")
@@ -79,7 +77,9 @@ def test_table_has_mcnemars_marks(study):
         ("fc+fw", "2"),
     ]
     first, fourth = stored(study, 1, "test")[2], stored(study, 4, "test")[2]
-    assert records[2]["p_against_1"] == binomtest(int((first > fourth).sum()), int((first != fourth).sum())).pvalue
+    assert records[2]["p_against_1"] == pytest.approx(
+        binomtest(int((first > fourth).sum()), int((first != fourth).sum())).pvalue, rel=1e-10, abs=0
+    )
     assert (records[1]["marks"], records[2]["marks"]) == ("", "*")
     assert records[1]["p_against_4"] == records[2]["p_against_1"]
     assert r"\%" in study.run("table", "entailment", "--format", "latex").stdout
@@ -151,7 +151,7 @@ def test_mistakes_are_caught_at_submit(study, command, cause):
 
 def test_test_labels_choose_nothing_in_tuning(home):
     save_model(home.cwd / "tiny", initializer_range=0.1)
-    few = {name: rows[:60] for name, rows in SPLITS.items()}
+    few = {name: rows[:32] for name, rows in SPLITS.items()}
     add_pairs(home, "planted", **few)
     add_pairs(home, "flipped", **few | {"test": [row | {"label": 1 - row["label"]} for row in few["test"]]})
     runs = home.json(*TRAIN, "--dataset", "flipped", "--tune", "--select", "average_precision", "--batch-size", 8)

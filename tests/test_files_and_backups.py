@@ -8,14 +8,15 @@ import pytest
 from tests.support.servers import free_port, program
 from tests.support.tiny_models import save_bert
 from tests.test_mlflow import count
-from tracker import model_folders, stored_files, transfer
 from tracker.datasets import catalogue, registry
 from tracker.errors import TrackerError, Unreachable, UserError
 from tracker.mlflow_view import repair
-from tracker.models import resolve_model
+from tracker.models import folders
+from tracker.models.pinning import resolve_model
 from tracker.runs.artifact_store import ArtifactStore
 from tracker.settings import Settings
-from tracker.store import open_database
+from tracker.storage import stored_files, transfer
+from tracker.storage.store import open_database
 
 
 def store_with(db, uri):
@@ -53,20 +54,20 @@ def test_store_uses_the_server_and_falls_back_on_the_database(db, mlflow_server,
 def test_folder_overwritten_after_submit_is_refused_unless_it_was_carried(db, tmp_path):
     pinned = resolve_model(str(save_bert(tmp_path / "model")), tmp_path)[0].weights
     original = (tmp_path / "model/model.safetensors").read_bytes()
-    assert model_folders.on_this_machine(db, pinned) == pinned
+    assert folders.on_this_machine(db, pinned) == pinned
     save_bert(tmp_path / "model", seed=1)
     with pytest.raises(TrackerError, match="changed after this run was submitted"):
-        model_folders.on_this_machine(db, pinned)
+        folders.on_this_machine(db, pinned)
     save_bert(tmp_path / "model")
-    model_folders.carry(db, pinned)
+    folders.carry(db, pinned)
     save_bert(tmp_path / "model", seed=1)
-    assert Path(model_folders.on_this_machine(db, pinned).source, "model.safetensors").read_bytes() == original
+    assert Path(folders.on_this_machine(db, pinned).source, "model.safetensors").read_bytes() == original
 
 
 def test_folder_too_large_to_carry_is_refused(db, tiny_bert, monkeypatch):
-    monkeypatch.setattr(model_folders, "MAX_CARRIED_BYTES", 1000)
+    monkeypatch.setattr(folders, "MAX_CARRIED_BYTES", 1000)
     with pytest.raises(UserError, match="hub"):
-        model_folders.carry(db, resolve_model(str(tiny_bert), db.settings.home)[0].weights)
+        folders.carry(db, resolve_model(str(tiny_bert), db.settings.home)[0].weights)
 
 
 def test_sync_fills_an_mlflow_that_has_lost_its_runs(db, mlflow_server, empty_mlflow):

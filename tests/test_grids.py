@@ -11,7 +11,7 @@ from tests.support.winograd import NAMES, NAMES_63, as_problems, head_of, plante
 from tracker.analysis.winograd.effects import NameResults
 from tracker.errors import TrackerError
 from tracker.jobs.perturb import first_pass_size, screening_rounds
-from tracker.mentions import template_of
+from tracker.methods.mentions import template_of
 from workers.winograd.grids import Grid, Screening, balanced_pairs, largest_error, score_grid
 from workers.winograd.problems import Question
 

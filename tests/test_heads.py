@@ -7,7 +7,7 @@ from transformers import AutoTokenizer
 
 from tests.support.winograd import as_problems, head_of, planted_rows, reference_margin, save_model
 from tracker.errors import TrackerError
-from tracker.models import resolve_model
+from tracker.models.pinning import resolve_model
 from workers.models.loading import save_pretrained
 from workers.winograd.inputs import quick_twin
 from workers.winograd.names import NameFinder, frequent_names, name_problems

@@ -14,9 +14,9 @@ from tests.support.docs import code_blocks
 from tests.support.homes import Home
 from tests.support.imaging import BOXES, PAINTS, save_sentence_encoder, write_shapes
 from tests.support.servers import wait_until
-from tracker import model_folders
 from tracker.errors import UserError
-from tracker.models import resolve_model
+from tracker.models import folders
+from tracker.models.pinning import resolve_model
 from tracker.runs.submit import Job, preview
 from workers.imaging.decoder import Decoder
 
@@ -161,12 +161,12 @@ def test_mistakes_are_caught_at_submit(study, kind, options, message):
 def test_an_encoders_own_layers_are_pinned_and_carried(study, db, tmp_path):
     folder = shutil.copytree(study.cwd / "tiny", tmp_path / "tiny")
     pinned = resolve_model(str(folder), tmp_path)[0].weights
-    model_folders.carry(db, pinned)
+    folders.carry(db, pinned)
     dense = folder / "2_Dense" / "model.safetensors"
     original = dense.read_bytes()
     dense.write_bytes(original[:-1] + b"!")
     assert resolve_model(str(folder), tmp_path)[0].weights != pinned
-    carried = model_folders.on_this_machine(db, pinned).source
+    carried = folders.on_this_machine(db, pinned).source
     assert (tmp_path / carried / "2_Dense" / "model.safetensors").read_bytes() == original
 
 

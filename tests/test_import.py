@@ -16,9 +16,9 @@ from tracker.analysis.summary import summarise
 from tracker.datasets import catalogue, registry
 from tracker.datasets.formats import predictions
 from tracker.errors import UserError
-from tracker.query import read_only_query
 from tracker.runs.imported import import_predictions
 from tracker.runs.queries import list_runs, run_details
+from tracker.storage.query import read_only_query
 
 pytestmark = pytest.mark.usefixtures("no_runner")
 CLEAN = "example,label,prediction,score\n1,café,café,0.5\n2,1,café,0.25\n3,1,1,\n"

@@ -185,3 +185,18 @@ def test_permutation_test_holds_its_level_where_train_is_skewed_but_rankings_ign
         pairs = [tuple(chance.choice(names, 2, False)) for _ in range(6)]
         p_values.append(own_name_skew([counts[n] for n in range(1, 7)], pairs, seed).p_value)
     assert np.mean(np.array(p_values) < 0.05) <= 0.1
+
+
+def test_ten_times_the_training_set_takes_the_same_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr("workers.winograd.ranking._SORTED_TOGETHER", 30)
+    tracer = tracer_of(save_model(tmp_path, "BertForMultipleChoice"), "cls")
+    fitted = ekfac.fit(lambda: (traced for _, traced in streamed(tracer, TRAIN)))
+    directions = fitted.directions(traced_queries(tracer), fitted.mean_eigenvalue)
+
+    def peak_bytes(copies):
+        with torch.profiler.profile(profile_memory=True) as profile:
+            rank(streamed(tracer, TRAIN[:30] * copies), directions, 30 * copies, 5)
+        changes = [each for each in profile.profiler.kineto_results.events() if each.name() == "[memory]"]
+        return np.cumsum([each.nbytes() for each in sorted(changes, key=lambda each: each.start_ns())]).max()
+
+    assert 100_000 < peak_bytes(20) < 1.01 * peak_bytes(2)

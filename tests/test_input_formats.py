@@ -7,8 +7,8 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from tests.support.entailment import planted_pairs
-from tracker.models import BERT, Checkpoint
-from tracker.patterns import INPUT_FORMATS, PatternPair
+from tracker.methods.patterns import INPUT_FORMATS, PatternPair
+from tracker.models.pinning import BERT, Checkpoint
 from workers.entailment.classifier import Classifier
 from workers.entailment.sequences import Sequencer, add_tokens
 from workers.models.loading import load_tokenizer

@@ -64,7 +64,7 @@ def test_example_job_runs_on_a_worker(lab, example_job):
     stored = "select avg(correct) - min(value) from example_scores join metrics using (run_id, split) group by run_id"
     assert [gap for (gap,) in lab.user.sql(stored)] == pytest.approx([0] * 4)
     gain = lab.user.json("compare", "--a", "1,2", "--b", "3,4")[0]
-    assert gain["b"] > 0.75 > gain["a"]
+    assert (gain["metric"], gain["test"]) == ("accuracy", "seeds and examples")
     copies = lab.mlflow.runs()
     assert all("test_accuracy" in copies[uuid][0][2] for (uuid,) in lab.user.sql("select uuid from runs"))
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracker.mentions import template_of
+from tracker.methods.mentions import template_of
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,16 @@ def test_data_set_is_an_input_once(db, client, no_runner):
     assert copies(client)[0].data.metrics["test_accuracy"] == 0.5
 
 
+def test_more_and_longer_values_than_a_batch_takes_reach_a_server(db, mlflow_server, no_runner):
+    db.settings = dataclasses.replace(db.settings, mlflow_uri=mlflow_server.url)
+    params = {f"recall@{number}": "x" * 7000 for number in range(101)}
+    metrics = {("test", "m" * 199 + chr(0x4E00 + number)): number for number in range(1001)}
+    run_id = record(db, [("a", "x", "x")], "model", params=params, metrics=metrics, experiments=["limits"])
+    settle(db)
+    copy = connection.open_client(db.settings).get_run(run_details(db, run_id).run["mlflow_run_id"])
+    assert len(copy.data.metrics) == 1003 and copy.data.params["recall_100"] == "x" * 5000
+
+
 def test_copier_that_died_before_recording_its_run_leaves_no_second(db, client, monkeypatch):
     run_id = count(db)
     with monkeypatch.context() as patched:

@@ -10,9 +10,9 @@ from tests.support.reading import saved
 from tracker.datasets import catalogue, registry
 from tracker.datasets.formats.reading import ReadOptions
 from tracker.errors import UserError
-from tracker.patterns import PatternPair, filled
+from tracker.methods.patterns import PatternPair, filled
 from tracker.settings import Settings
-from tracker.store import open_database
+from tracker.storage.store import open_database
 
 RECORD = {
     "id": "a",

@@ -86,6 +86,13 @@ def test_report_shows_every_study_offline_and_text_stays_text(home, page):
     assert (page.errors, [url for url in page.requested if not url.startswith("data:")]) == ([], [address])
 
 
+def test_every_kind_reaches_mlflow_with_its_studys_tables_and_figures(home):
+    home.run("sync")
+    assert home.sql("select id from runs where copy_error is not null or mlflow_run_id is null") == []
+    names = {path.name for path in (home.folder / "mlflow/artifacts").rglob("*")}
+    assert names > {"layer-weights.png", "precision-recall.png", "winograd.csv", "images.csv", "sensitivity.png"}
+
+
 def test_each_runs_command_asks_for_that_run(home, monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TRACKER_HOME", str(home.folder))

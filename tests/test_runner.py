@@ -135,3 +135,9 @@ def test_child_that_cannot_fork_serves_one_run_and_is_replaced(home, tmp_path):
     home.environment["PYTHONPATH"] += f":{tmp_path / 'site'}"
     assert [run["total"] for run in home.json("submit", "count", "--seed", 0, "--seed", 1)] == [6, 7]
     assert home.sql("select attempts from runs") == [(1,), (1,)]
+
+
+def test_a_job_never_asks_the_hub_to_convert_a_checkpoint(home):
+    del home.environment["DISABLE_SAFETENSORS_CONVERSION"]
+    home.run("submit", "count")
+    assert home.value("select value from run_provenance where name = 'no_conversion'") == "1"

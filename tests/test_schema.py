@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from tracker import store
-from tracker.database import Database
 from tracker.datasets import catalogue, registry
 from tracker.errors import TrackerError, UserError
-from tracker.query import read_only_query
 from tracker.settings import Settings
+from tracker.storage import store
+from tracker.storage.database import Database
+from tracker.storage.query import read_only_query
 
 CONTRACT = {
     "datasets": "name, version, task, sha256",

@@ -9,8 +9,8 @@ from scipy.special import expit
 
 from tests.support.entailment import planted_pairs
 from tests.support.winograd import save_model
-from tracker.models import Checkpoint
-from tracker.patterns import PatternPair
+from tracker.methods.patterns import PatternPair
+from tracker.models.pinning import Checkpoint
 from workers.entailment.classifier import Classifier
 from workers.entailment.sieve import Sieve
 

@@ -4,7 +4,7 @@ import pytest
 
 from tracker.datasets import catalogue
 from tracker.errors import UserError
-from tracker.query import read_only_query
+from tracker.storage.query import read_only_query
 
 WRITES = [
     "delete from stored_targets",

@@ -1,7 +1,6 @@
 """The three jobs, their tables and their figures, through the command."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -27,11 +26,11 @@ def prepare(home):
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])
-def study(request, tmp_path_factory, empty_mlflow):
+def study(request, tmp_path_factory):
     """Run 1 fine-tunes. 2 perturbs with it and 3 zero-shot, 4 ranks, 5 screens, and 6 and 7 are shards of 2."""
     url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else ""
     home = Home(tmp_path_factory.mktemp("study"), TRACKER_DATABASE_URL=url)
-    shutil.copytree(empty_mlflow, home.folder / "mlflow")
+    home.without_mlflow()
     prepare(home)
     perturb = ("submit", "perturb", "--detach", "--names", "63.txt", *PROBLEMS)
     home.run(*FINE_TUNE, "--epochs", 16, "--detach")

@@ -9,9 +9,9 @@ from tests.support.winograd import planted_rows
 from tracker.datasets import catalogue, registry
 from tracker.datasets.formats.name_pools import census_sexes, read_pool
 from tracker.errors import UserError
-from tracker.query import read_only_query
 from tracker.settings import Settings
-from tracker.store import open_database
+from tracker.storage.query import read_only_query
+from tracker.storage.store import open_database
 
 ROWS = [
     {"qID": "a-2", "sentence": "Ann beat José, so _ lost.", "option1": "Ann", "option2": "José", "answer": "2"},

@@ -207,16 +207,20 @@ def test_copied_history_answers_alike_and_goes_on_in_the_lab(lab, home, tiny_ber
     home.run("submit", "count")
     home.run("submit", "count", "--from-run", 3)
     home.wait_until_quiet()
-    url = lab.variables["TRACKER_DATABASE_URL"]
-    assert "4 run(s) and 3 model file(s)" in home.run("db", "copy", url, MLFLOW_TRACKING_URI=lab.mlflow.url).stderr
+    url, with_mlflow = lab.variables["TRACKER_DATABASE_URL"], {"MLFLOW_TRACKING_URI": lab.mlflow.url, "PYTHONPATH": ""}
+    assert "4 run(s) and 3 model file(s)" in home.run("db", "copy", url, **with_mlflow).stderr
     copied = 0
     for name, columns in CONTRACT.items():
         # The lab's MLflow gives its copies ids of its own.
         columns = columns.replace("mlflow_run_id, ", "")
         query = f"select {columns} from {name} order by {columns}"
-        rows = home.json("sql", query)
-        assert lab.user.json("sql", query) == rows, name
-        copied += bool(rows)
+        rows = (
+            [home.json("sql", query), lab.user.json("sql", query)]
+            if name == "runs"
+            else [home.sql(query), lab.user.sql(query)]
+        )
+        assert rows[0] == rows[1], name
+        copied += bool(rows[0])
     assert copied >= 11
     assert lab.user.json("summary") == home.json("summary")
     copies = lab.mlflow.runs()
@@ -231,3 +235,13 @@ def test_copied_history_answers_alike_and_goes_on_in_the_lab(lab, home, tiny_ber
         "data", "add", "new", "--task", "spans", "--test", write_jsonl(lab.user.cwd / "a.jsonl", planted_records(3, 0))
     )
     assert lab.user.value("select count(*) from examples") == 147
+
+
+def test_a_busy_worker_holds_no_run_back_from_an_idle_one(lab, gate):
+    lab.worker()
+    lab.user.run("submit", "count", "--gate", gate, "--detach")
+    lab.user.wait_for(1, "phase = 'at the gate'")
+    lab.user.run("submit", "count", "--seed", 1, "--seed", 2, "--detach")
+    lab.worker()
+    lab.user.run("wait", 2, 3)
+    assert lab.user.sql("select count(distinct worker), min(status) from runs") == [(2, "running")]

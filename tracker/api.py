@@ -15,7 +15,6 @@ from tracker.datasets import catalogue, registry
 from tracker.datasets.formats import predictions
 from tracker.datasets.formats.reading import ReadOptions
 from tracker.errors import TrackerError, UserError
-from tracker.query import read_only_query
 from tracker.runs import dispatch, following, lifecycle, local, queries
 from tracker.runs.artifacts import export_artifact
 from tracker.runs.deletion import delete_runs
@@ -24,6 +23,7 @@ from tracker.runs.queries import RunDetails
 from tracker.runs.study import read_study, with_their_data
 from tracker.runs.submit import Job, submit
 from tracker.settings import Settings
+from tracker.storage.query import read_only_query
 from tracker.text import show_remarks
 
 if TYPE_CHECKING:

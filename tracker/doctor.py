@@ -6,8 +6,6 @@ from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from tracker import store
-from tracker.database import Database
 from tracker.errors import TrackerError, redact
 from tracker.gpus import visible_gpus
 from tracker.mlflow_view import copy_state
@@ -16,6 +14,8 @@ from tracker.runs import roster
 from tracker.runs.queues import ANY_WORKER, GPU_WORKERS
 from tracker.schema.runs import runs
 from tracker.settings import Settings
+from tracker.storage import store
+from tracker.storage.database import Database
 
 _LEAST_FREE_BYTES, _COMFORTABLE_FREE_BYTES = 10**8, 5 * 10**9
 

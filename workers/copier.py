@@ -4,9 +4,9 @@ import logging
 import threading
 import time
 
-from tracker.database import Database
 from tracker.errors import TrackerError
 from tracker.mlflow_view.copier import MlflowCopier
+from tracker.storage.database import Database
 
 log = logging.getLogger(__name__)
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.errors import Unreachable
 from tracker.jobs.registry import spec_class
 from tracker.runs import lifecycle
 from tracker.runs.lifecycle import Attempt
 from tracker.schema.runs import runs
+from tracker.storage.database import Database
 from workers.job_process import SERVICE_UNREACHABLE
 from workers.log_buffer import LogBuffer
 from workers.slot import Slot

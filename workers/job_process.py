@@ -9,12 +9,12 @@ import traceback
 from importlib.metadata import version
 
 import tracker
-from tracker.database import Database
 from tracker.errors import TrackerError, Unreachable, first_line
 from tracker.runs import lifecycle
 from tracker.runs.context import RunContext
 from tracker.runs.lifecycle import Attempt, AttemptLost
 from tracker.settings import Settings
+from tracker.storage.database import Database
 
 SERVICE_UNREACHABLE = os.EX_TEMPFAIL
 _LIBRARIES = ("torch", "transformers", "tokenizers", "numpy")

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from tracker.models import Checkpoint
+from tracker.models.pinning import Checkpoint
 from tracker.runs.context import RunContext
 from workers.models.device import choose_device, choose_precision, describe
 

@@ -2,9 +2,9 @@
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.runs.logs import append_log
 from tracker.schema.runs import runs
+from tracker.storage.database import Database
 
 MAX_LOG_BYTES = 10_000_000
 _TAIL_BYTES = 20_000

@@ -7,11 +7,11 @@ import threading
 import time
 from contextlib import closing
 
-from tracker.database import Database
 from tracker.errors import Unreachable
 from tracker.runs import lifecycle, local
 from tracker.runs.queues import home_queue
 from tracker.settings import Settings
+from tracker.storage.database import Database
 from workers.copier import Copier
 from workers.execute import Executor
 from workers.service import start_service

@@ -12,8 +12,6 @@ from queue import Empty, SimpleQueue
 
 import sqlalchemy as sa
 
-from tracker import store
-from tracker.database import Database
 from tracker.errors import TrackerError, Unreachable, redact
 from tracker.jobs.registry import job_kinds, spec_class
 from tracker.runs import lifecycle, roster
@@ -23,6 +21,8 @@ from tracker.runs.queues import ANY_WORKER, GPU_WORKERS
 from tracker.runs.roster import WorkerSlot
 from tracker.schema.runs import runs
 from tracker.settings import Settings
+from tracker.storage import store
+from tracker.storage.database import Database
 from workers.app import Consumer
 from workers.copier import Copier
 from workers.execute import Executor

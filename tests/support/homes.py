@@ -11,9 +11,9 @@ from pathlib import Path
 import psutil
 
 from tests.support.servers import wait_until
-from tracker.query import read_only_query
 from tracker.settings import Settings
-from tracker.store import open_database
+from tracker.storage.query import read_only_query
+from tracker.storage.store import open_database
 
 TRACKER = str(Path(sys.executable).with_name("tracker"))
 PLUGIN = Path(__file__).parent / "plugin"
@@ -35,6 +35,11 @@ class Home:
             **variables,
         }
         self._started = []
+
+    def without_mlflow(self):
+        """Importing it costs every runner seconds. The copy then fails, as when a server is down."""
+        self.environment["PYTHONPATH"] += f":{PLUGIN.with_name('without_mlflow')}"
+        return self
 
     def run(self, *arguments, status=0, **variables):
         command = [TRACKER, *map(str, arguments)]

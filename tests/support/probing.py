@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import torch
 
 from tracker.datasets.records import Example, Target
-from tracker.models import resolve_model
+from tracker.models.pinning import resolve_model
 from workers.models.encoder import Encoder
 from workers.models.loading import load_encoder_network, load_tokenizer
 from workers.probing.activations import Activations

@@ -8,7 +8,7 @@ from transformers import BertConfig, BertTokenizer
 
 from tests.support import tiny_models
 from tests.support.data import ANIMALS, write_jsonl
-from tracker.models import Checkpoint
+from tracker.models.pinning import Checkpoint
 from workers.models.loading import load_tokenizer, load_with_head
 from workers.winograd.heads import HEADS
 from workers.winograd.problems import Problem, Question

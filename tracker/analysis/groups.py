@@ -6,10 +6,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.errors import UserError
 from tracker.runs.queries import check_runs, in_experiment
 from tracker.schema.runs import runs
+from tracker.storage.database import Database
 
 
 @dataclass

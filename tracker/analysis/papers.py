@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracker.analysis.table import Table
-from tracker.database import Database
 from tracker.errors import UserError, suggest
 from tracker.runs.artifacts import write_out
+from tracker.storage.database import Database
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -12,10 +12,10 @@ import sqlalchemy as sa
 from tracker.analysis.differences import differences
 from tracker.analysis.groups import Group, chosen_runs, grouped
 from tracker.analysis.table import Listing
-from tracker.database import Database
 from tracker.errors import UserError, suggest
 from tracker.schema.results import metrics
 from tracker.schema.runs import runs
+from tracker.storage.database import Database
 
 _DESCRIBING = ("kind", "model", "dataset", "dataset_version", "options")
 _MEASURED = ("split", "metric", "mean", "sd", "n", "runs")

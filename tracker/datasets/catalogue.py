@@ -13,7 +13,6 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tracker.database import Database
 from tracker.datasets import registry
 from tracker.datasets.formats.reading import ReadOptions
 from tracker.datasets.records import SPLITS
@@ -21,7 +20,8 @@ from tracker.datasets.registry import Dataset
 from tracker.datasets.samples import patterns, schemas
 from tracker.errors import TrackerError, UserError, first_line, suggest
 from tracker.settings import Settings
-from tracker.stored_files import load_input, store_input
+from tracker.storage.database import Database
+from tracker.storage.stored_files import load_input, store_input
 
 # The bundled samples, with their tasks. The first of a task is used where no data set of it is registered.
 SAMPLES = {

@@ -11,7 +11,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tracker.database import Database, bulk_insert
 from tracker.datasets.formats.reading import ReadOptions
 from tracker.datasets.records import Example, Target, split_labels, text_hash
 from tracker.datasets.sources import find_sources
@@ -21,6 +20,7 @@ from tracker.errors import UserError, excerpt
 from tracker.schema.columns import Now, metadata
 from tracker.schema.datasets import datasets, stored_examples, stored_groups, stored_targets
 from tracker.schema.runs import runs
+from tracker.storage.database import Database, bulk_insert
 
 _NAME = re.compile(r"\w[\w.+ /-]{0,99}(?<! )")
 _EXAMPLES_AT_ONCE = 2000

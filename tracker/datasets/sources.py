@@ -27,10 +27,10 @@ def find_sources(
     files: Mapping[str, Sequence[Path]], tasks: Sequence[str], reader: str | None
 ) -> tuple[dict[str, list[Source]], list[str]]:
     """Each task's files, and remarks on what was left out of folders."""
+    remarks: list[str] = []
     if list(tasks) == ["captions"]:
-        files = _caption_tables(files)
+        files = _caption_tables(files, remarks)
     by_task: dict[str, list[Source]] = {task: [] for task in tasks}
-    remarks = []
     for split in SPLITS:
         seen: set[Path] = set()
         listed = [(given, _files_at(given)) for given in files.get(split, ())]
@@ -63,7 +63,7 @@ def find_sources(
     return by_task, [remark.encode(errors="replace").decode() for remark in remarks]
 
 
-def _caption_tables(files: Mapping[str, Sequence[Path]]) -> dict[str, list[Path]]:
+def _caption_tables(files: Mapping[str, Sequence[Path]], remarks: list[str]) -> dict[str, list[Path]]:
     """A folder stands for its metadata files. Given as train, its test/ and the like go to splits that have no file."""
     tables: dict[str, list[Path]] = {split: [] for split in SPLITS}
     for split in SPLITS:
@@ -79,6 +79,8 @@ def _caption_tables(files: Mapping[str, Sequence[Path]]) -> dict[str, list[Path]
                 own = _split_of_folder(path.relative_to(given)) or split
                 if own == split or (split == "train" and not files.get(own)):
                     tables[own].append(path)
+                elif split == "train" and not any(path.resolve().is_relative_to(each.resolve()) for each in files[own]):
+                    remarks.append(f"{path.relative_to(given)} is left out, since --{own} names other files.")
             if not tables[split] and split != "train":
                 raise FileError(given, None, f"has folders for other splits, but none for {split}.")
     return tables

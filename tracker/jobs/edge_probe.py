@@ -10,8 +10,8 @@ from tracker.datasets.tasks import PROBING_TASKS
 from tracker.errors import UserError
 from tracker.jobs.spec import JobSpec, Parent, Submission
 from tracker.jobs.visual import settle_visual_input
-from tracker.layers import checked_choice, layer_names, probed_layers
-from tracker.models import PRESETS
+from tracker.methods.layers import checked_choice, layer_names, probed_layers
+from tracker.models.pinning import PRESETS
 
 MAX_VALIDATIONS = 250
 

@@ -10,8 +10,8 @@ from tracker.datasets.registry import Dataset
 from tracker.errors import UserError
 from tracker.jobs.shards import Shard
 from tracker.jobs.spec import JobSpec, Parent, Submission, option_name
-from tracker.models import PRESETS, own_head
-from tracker.patterns import InputFormat, needs_classes, needs_nouns
+from tracker.methods.patterns import InputFormat, needs_classes, needs_nouns
+from tracker.models.pinning import PRESETS, own_head
 
 SVM = "svm"
 TUNED: dict[str, Sequence[float]] = {"lr": (1e-5, 2e-5, 3e-5, 4e-5, 5e-5), "epochs": (1, 2, 3)}

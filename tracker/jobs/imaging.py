@@ -10,15 +10,15 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from tracker.captions import Cell, held_out_cells, recoloured
 from tracker.datasets import registry
 from tracker.datasets.formats.captions import MAX_PICTURES, checked_caption
 from tracker.datasets.formats.prompts import read_prompts
 from tracker.datasets.registry import Dataset
 from tracker.errors import UserError, excerpt, suggest
 from tracker.jobs.spec import JobSpec, Parent, Submission
-from tracker.models import SENTENCE_PRESETS
-from tracker.stored_files import store_input
+from tracker.methods.captions import Cell, held_out_cells, recoloured
+from tracker.models.pinning import SENTENCE_PRESETS
+from tracker.storage.stored_files import store_input
 
 ONE_HOT = "one-hot"
 MAX_DEGREE_WORDS = 20

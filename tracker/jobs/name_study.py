@@ -13,8 +13,8 @@ from tracker.datasets.registry import Dataset
 from tracker.errors import TrackerError, UserError, excerpt
 from tracker.jobs.spec import JobSpec, Parent, Submission
 from tracker.jobs.winograd import NER_HELP, checked_own_head, pinned_name_finder
-from tracker.mentions import template_of
-from tracker.stored_files import store_input
+from tracker.methods.mentions import template_of
+from tracker.storage.stored_files import store_input
 
 MAX_NAMED_PROBLEMS = 10_000
 

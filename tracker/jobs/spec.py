@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from tracker.database import Database
 from tracker.datasets.registry import Dataset
 from tracker.errors import UserError
-from tracker.models import Model, resolve_model
+from tracker.models.pinning import Model, resolve_model
+from tracker.storage.database import Database
 
 T = TypeVar("T")
 

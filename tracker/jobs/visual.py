@@ -7,8 +7,8 @@ from typing import Any
 from tracker.datasets import catalogue
 from tracker.errors import UserError
 from tracker.jobs.spec import Submission
-from tracker.models import FEATURE_WIDTH_FIELDS, Model
-from tracker.stored_files import store_input
+from tracker.models.pinning import FEATURE_WIDTH_FIELDS, Model
+from tracker.storage.stored_files import store_input
 
 _DETECTOR_WIDTH = 2048
 

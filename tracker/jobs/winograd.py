@@ -4,11 +4,11 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
-from tracker import model_folders
 from tracker.datasets.registry import Dataset
 from tracker.errors import UserError
 from tracker.jobs.spec import JobSpec, Parent, Submission, option_name
-from tracker.models import PRESETS, Checkpoint, is_person, own_head
+from tracker.models import folders
+from tracker.models.pinning import PRESETS, Checkpoint, is_person, own_head
 
 NAME_FINDER = "dslim/bert-base-NER"
 NER_HELP = f"The model that tells which options are personal names. By default {NAME_FINDER}."
@@ -118,7 +118,7 @@ def pinned_name_finder(submission: Submission, asked: str | None) -> str:
     if not any(map(is_person, config.get("id2label", {}).values())):
         raise UserError(f"{model.name} has no label for persons, such as B-PER, so it cannot serve as --ner.")
     if submission.db.settings.broker_url:
-        model_folders.carry(submission.db, model.weights)
+        folders.carry(submission.db, model.weights)
     return "@".join(model.weights)
 
 

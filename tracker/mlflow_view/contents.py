@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.datasets import registry
 from tracker.mlflow_view.store import MlflowStore, Series, key, milliseconds
 from tracker.runs.queries import RunDetails, rows_of
 from tracker.schema import results
+from tracker.storage.database import Database
 from tracker.text import csv_bytes, markdown_text
 
 if TYPE_CHECKING:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.errors import TrackerError, first_line
 from tracker.mlflow_view import connection, contents, copy_state
 from tracker.mlflow_view.parents import PARENT_TAG, Parents
@@ -12,6 +11,7 @@ from tracker.mlflow_view.store import MlflowStore, milliseconds
 from tracker.runs.queries import RunDetails, run_details
 from tracker.schema.runs import runs
 from tracker.settings import Settings
+from tracker.storage.database import Database
 
 _STATUS = {
     "queued": "SCHEDULED",

@@ -5,10 +5,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.schema.columns import Now
 from tracker.schema.mlflow_view import mlflow_parents, mlflow_removals
 from tracker.schema.runs import runs
+from tracker.storage.database import Database
 
 BEHIND = runs.c.changes > runs.c.copied_changes
 UNLOCKED = runs.c.copy_locked_until.is_(None) | (runs.c.copy_locked_until < Now())

@@ -11,7 +11,6 @@ import sqlalchemy as sa
 
 from tracker.analysis.groups import chosen_runs
 from tracker.analysis.summary import Summary, moments, summarise
-from tracker.database import Database
 from tracker.mlflow_view import contents, copy_state
 from tracker.mlflow_view.store import MlflowStore, Series, key, milliseconds
 from tracker.runs.lifecycle import UNFINISHED
@@ -19,6 +18,7 @@ from tracker.runs.parameters import digest, param_text
 from tracker.schema.columns import Now
 from tracker.schema.results import stored_layer_weights
 from tracker.schema.runs import runs
+from tracker.storage.database import Database
 from tracker.text import csv_bytes
 
 if TYPE_CHECKING:

@@ -6,7 +6,6 @@ from uuid import uuid4
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.errors import TrackerError, UserError, redact
 from tracker.mlflow_view import copy_state
 from tracker.mlflow_view.copier import MlflowCopier
@@ -14,6 +13,7 @@ from tracker.runs import roster
 from tracker.runs.artifact_store import ArtifactStore
 from tracker.schema.results import stored_artifacts
 from tracker.schema.runs import checkpoints, runs
+from tracker.storage.database import Database
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from tracker import stored_files
-from tracker.database import Database
 from tracker.errors import TrackerError, Unreachable, redact
 from tracker.files import replacing
+from tracker.storage import stored_files
+from tracker.storage.database import Database
 
 if TYPE_CHECKING:
     import requests

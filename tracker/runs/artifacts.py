@@ -7,12 +7,12 @@ from tempfile import TemporaryDirectory
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.errors import TrackerError, UserError, suggest
 from tracker.files import replacing
 from tracker.runs.artifact_store import ArtifactStore
 from tracker.runs.queries import RunDetails, run_details
 from tracker.schema.results import stored_artifacts
+from tracker.storage.database import Database
 
 
 def export_artifact(db: Database, run_id: int, name: str, out: Path | None) -> Path:

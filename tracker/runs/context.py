@@ -14,14 +14,13 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from tracker import model_folders
-from tracker.database import Database, bulk_insert, refresh_statistics
 from tracker.datasets import registry
 from tracker.datasets.records import Example, join_labels
 from tracker.datasets.registry import Dataset
 from tracker.errors import TrackerError, Unreachable
 from tracker.jobs.registry import spec_class
-from tracker.models import Checkpoint, Model
+from tracker.models import folders
+from tracker.models.pinning import Checkpoint, Model
 from tracker.runs import lifecycle
 from tracker.runs.artifact_store import ArtifactStore, run_folder
 from tracker.runs.artifacts import export_artifact, pack
@@ -30,7 +29,8 @@ from tracker.runs.queries import rows_of, scores_of
 from tracker.schema import results
 from tracker.schema.columns import Now
 from tracker.schema.runs import checkpoints, run_notes, run_provenance, runs
-from tracker.stored_files import load_input
+from tracker.storage.database import Database, bulk_insert, refresh_statistics
+from tracker.storage.stored_files import load_input
 
 _PROGRESS_SECONDS = 0.5
 # Listings show a metric of the last of these that has it.
@@ -134,7 +134,7 @@ class RunContext:
         )
 
     def loadable(self, checkpoint: Checkpoint) -> Checkpoint:
-        return model_folders.on_this_machine(self._db, checkpoint)
+        return folders.on_this_machine(self._db, checkpoint)
 
     @contextmanager
     def parent_model(self) -> Iterator[Path]:

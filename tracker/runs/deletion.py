@@ -6,7 +6,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.datasets import registry
 from tracker.errors import UserError
 from tracker.mlflow_view import copy_state
@@ -17,6 +16,7 @@ from tracker.runs.queries import check_runs, listed_ids
 from tracker.schema import metadata
 from tracker.schema.mlflow_view import mlflow_parents, mlflow_removals
 from tracker.schema.runs import runs
+from tracker.storage.database import Database
 
 
 def doomed_runs(db: Database, run_ids: Sequence[int], with_dependents: bool) -> list[int]:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from tracker import model_folders
-from tracker.database import Database
 from tracker.errors import Unreachable
-from tracker.models import Model
+from tracker.models import folders
+from tracker.models.pinning import Model
 from tracker.runs import lifecycle, local, roster
 from tracker.runs.queues import ANY_WORKER, GPU_WORKERS
 from tracker.schema.runs import runs
+from tracker.storage.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +45,6 @@ def retry(db: Database, run_ids: Sequence[int]) -> list[int]:
     if db.settings.broker_url:
         stopped = sa.select(runs.c.request).where(runs.c.id.in_(run_ids), runs.c.status != "succeeded")
         for model in {Model.from_json(row.request["model"]) for row in db.rows(stopped) if row.request["model"]}:
-            model_folders.carry(db, model.weights)
+            folders.carry(db, model.weights)
     with db.write(lock=lifecycle.QUEUEING) as connection:
         return lifecycle.requeue(connection, db.settings, run_ids)

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import sqlalchemy as sa
 
-from tracker.database import bulk_insert
 from tracker.errors import UserError, excerpt
 from tracker.runs import lifecycle
 from tracker.schema.runs import run_experiments, runs
+from tracker.storage.database import bulk_insert
 
 MAX_CHARACTERS = 200
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from tracker.database import Database
 from tracker.runs import dispatch, lifecycle
 from tracker.runs.queries import list_runs, notes_of
 from tracker.runs.watch import RunState, wait_for_copies, watch
+from tracker.storage.database import Database
 
 _SECONDS_BETWEEN_LINES = 30
 _REMARKS_SHOWN = 20

@@ -13,7 +13,6 @@ import numpy as np
 import sqlalchemy as sa
 
 from tracker.analysis.paired.measures import Outcomes, tallies
-from tracker.database import Database, bulk_insert
 from tracker.datasets import catalogue, predicted, registry
 from tracker.datasets.formats import predictions
 from tracker.datasets.formats.lines import NOT_TEXT
@@ -28,6 +27,7 @@ from tracker.runs.submit import Submitted, git_commit
 from tracker.schema.columns import Now
 from tracker.schema.results import metrics, stored_scores
 from tracker.schema.runs import run_notes, run_params, run_provenance, runs
+from tracker.storage.database import Database, bulk_insert
 
 _HEADLINE = ("accuracy", "f1", "macro_f1", "average_precision")
 Metrics = dict[tuple[str, str], float]

@@ -12,13 +12,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.errors import redact
 from tracker.runs.logs import append_log
 from tracker.runs.queues import DEVICES, queue_for
 from tracker.schema.columns import Now
 from tracker.schema.runs import runs
 from tracker.settings import Settings
+from tracker.storage.database import Database
 
 STATUSES = ("queued", "running", "succeeded", "failed", "cancelled")
 UNFINISHED = ("queued", "running")

@@ -10,14 +10,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from tracker.database import Database
 from tracker.errors import TrackerError, redact
 from tracker.files import locked
 from tracker.mlflow_view import copy_state
 from tracker.runs import lifecycle
 from tracker.runs.queues import home_queue
 from tracker.settings import Settings
-from tracker.store import open_database
+from tracker.storage.database import Database
+from tracker.storage.store import open_database
 
 _MAX_LOG_BYTES = 1_000_000
 _started: dict[Path, subprocess.Popen[bytes]] = {}

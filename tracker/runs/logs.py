@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.errors import redact
 from tracker.schema.columns import Now
 from tracker.schema.runs import run_logs
+from tracker.storage.database import Database
 
 
 def append_log(connection: sa.Connection, run_ids: Sequence[int], text: str) -> None:

@@ -17,7 +17,7 @@ from tracker.datasets.registry import Dataset
 from tracker.errors import UserError, excerpt, suggest
 from tracker.jobs.registry import spec_class
 from tracker.jobs.spec import JobSpec, Parent, Submission, option_name
-from tracker.models import Model
+from tracker.models.pinning import Model
 from tracker.runs.parameters import digest, options_text, param_text
 from tracker.runs.queries import check_runs
 from tracker.schema.runs import runs

@@ -6,12 +6,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.errors import UserError, suggest
 from tracker.runs.lifecycle import STATUSES
 from tracker.schema.datasets import stored_examples
 from tracker.schema.results import metrics, stored_artifacts, stored_layer_weights, stored_scores
 from tracker.schema.runs import run_experiments, run_notes, run_params, run_provenance, runs
+from tracker.storage.database import Database
 
 # The kind of a run that no job made.
 IMPORTED = "import"

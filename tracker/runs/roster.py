@@ -6,12 +6,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.runs.lifecycle import UNFINISHED
 from tracker.runs.queues import ANY_WORKER, GPU_WORKERS
 from tracker.schema.columns import Now
 from tracker.schema.runs import runs
 from tracker.schema.workers import workers
+from tracker.storage.database import Database
 
 _FORGOTTEN_AFTER_SECONDS = 24 * 3600
 

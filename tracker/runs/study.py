@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tracker.database import Database
 from tracker.datasets import catalogue
 from tracker.datasets.formats.lines import numbered_lines
 from tracker.errors import FileError, TrackerError, UserError, excerpt, suggest
 from tracker.jobs.registry import spec_class
-from tracker.models import EVERY_PRESET
+from tracker.models.pinning import EVERY_PRESET
 from tracker.runs.submit import Job
+from tracker.storage.database import Database
 
 RECIPES = Path(__file__).parent.parent / "studies"
 MAX_BYTES = 1_000_000

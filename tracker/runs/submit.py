@@ -9,16 +9,16 @@ from uuid import uuid4
 
 import sqlalchemy as sa
 
-from tracker import model_folders
-from tracker.database import Database, bulk_insert
 from tracker.errors import UserError
 from tracker.jobs.spec import Submission
+from tracker.models import folders
 from tracker.runs import experiments, lifecycle
 from tracker.runs.parameters import param_text
 from tracker.runs.plan import Plan, check_size, plan_runs
 from tracker.runs.queues import queue_for
 from tracker.schema.columns import Now
 from tracker.schema.runs import run_params, run_provenance, runs
+from tracker.storage.database import Database, bulk_insert
 
 # By a plan's identity before any parent was recorded: the id and uuid of its run.
 Became = dict[str, tuple[int, str]]
@@ -53,7 +53,7 @@ def submit(db: Database, jobs: Sequence[Job], force: bool = False, device: str =
     planned = _planned(submission, jobs)
     if db.settings.broker_url:
         for checkpoint in {plan.model.weights for _, plans in planned for plan in plans if plan.model}:
-            model_folders.carry(db, checkpoint)
+            folders.carry(db, checkpoint)
     commit = git_commit()
     submitted: dict[str, Submitted] = {}
     became: Became = {}

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.errors import Unreachable
 from tracker.mlflow_view import copy_state
 from tracker.runs import dispatch, roster
 from tracker.runs.lifecycle import UNFINISHED
 from tracker.schema.mlflow_view import mlflow_removals
 from tracker.schema.runs import runs
+from tracker.storage.database import Database
 
 _POLL_SECONDS = 0.2
 _COPY_PATIENCE_SECONDS = 20

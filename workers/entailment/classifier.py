@@ -13,8 +13,8 @@ from torch.nn import functional
 from transformers import AutoModelForSequenceClassification, PreTrainedModel
 
 from tracker.errors import TrackerError
-from tracker.models import Checkpoint
-from tracker.patterns import PatternPair, needs_classes
+from tracker.methods.patterns import PatternPair, needs_classes
+from tracker.models.pinning import Checkpoint
 from workers.entailment.sequences import Encoded, Sequencer, add_tokens
 from workers.entailment.word_classes import WordClasses
 from workers.models.batching import Indices, by_length, model_inputs, positions_a_batch, within_memory

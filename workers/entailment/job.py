@@ -16,7 +16,7 @@ from tracker.analysis.pictures import png
 from tracker.datasets.records import SPLITS, Example
 from tracker.errors import TrackerError
 from tracker.jobs.entailment import SVM, EntailmentSpec, lacks_classes
-from tracker.patterns import PatternPair
+from tracker.methods.patterns import PatternPair
 from tracker.runs.context import RunContext, Score
 from tracker.schema.results import metrics as stored_metrics
 from workers.entailment.classifier import Classifier

@@ -12,7 +12,7 @@ from tracker.datasets.records import SPLITS
 from tracker.errors import TrackerError
 from tracker.jobs.entailment import MiningSpec
 from tracker.jobs.shards import is_in_shard
-from tracker.patterns import PatternPair
+from tracker.methods.patterns import PatternPair
 from tracker.runs.context import RunContext
 from tracker.schema.entailment import MINING_COUNTS, mined_chunks, stored_mined_pairs
 from workers.entailment.classifier import Classifier

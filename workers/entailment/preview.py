@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tracker.models import Checkpoint
-from tracker.patterns import PatternPair
+from tracker.methods.patterns import PatternPair
+from tracker.models.pinning import Checkpoint
 from workers.entailment.classifier import Classifier
 from workers.models.loading import has_segments
 

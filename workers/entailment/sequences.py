@@ -8,7 +8,7 @@ from tokenizers import AddedToken
 from transformers import PreTrainedTokenizerBase
 
 from tracker.errors import TrackerError
-from tracker.patterns import BETWEEN, SEPARATOR, WITHIN, PatternPair, Piece, class_token, layout, needs_nouns
+from tracker.methods.patterns import BETWEEN, SEPARATOR, WITHIN, PatternPair, Piece, class_token, layout, needs_nouns
 from workers.models.alignment import special_ids
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from scipy.special import logit
 
-from tracker.patterns import PatternPair
+from tracker.methods.patterns import PatternPair
 from workers.entailment.classifier import Classifier, Floats
 
 # In logits. It grows to a multiple of the largest error of the first pass that the second one finds.

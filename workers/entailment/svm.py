@@ -13,8 +13,8 @@ from safetensors.numpy import load_file, save_file
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.svm import LinearSVC
 
-from tracker.mentions import WORD_CHARACTER
-from tracker.patterns import PatternPair
+from tracker.methods.mentions import WORD_CHARACTER
+from tracker.methods.patterns import PatternPair
 
 FILE = "svm.safetensors"
 _LONGEST_NGRAM = 3

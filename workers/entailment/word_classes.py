@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn import functional
 from transformers import PreTrainedTokenizerBase
 
-from tracker.patterns import PatternPair
+from tracker.methods.patterns import PatternPair
 
 FILE = "word_classes.safetensors"
 _NOUNS_A_CLASS, _PAPERS_CLASSES = 10, 500

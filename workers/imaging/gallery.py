@@ -11,9 +11,9 @@ from PIL import Image
 from skimage.color import deltaE_ciede2000, rgb2lab
 from skimage.metrics import structural_similarity
 
-from tracker.captions import Cell
 from tracker.datasets.pictures import SIDE
 from tracker.datasets.records import Example
+from tracker.methods.captions import Cell
 from workers.imaging.decoder import Pixels
 
 _COMPARED_AT_ONCE = 256

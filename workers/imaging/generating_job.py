@@ -11,10 +11,10 @@ from tracker.analysis.imaging.drawing import degrees_figure
 from tracker.analysis.imaging.results import Shade, shade_changes
 from tracker.analysis.imaging.sheets import Tile
 from tracker.analysis.pictures import png
-from tracker.captions import Cell, qualified, recoloured
 from tracker.datasets.records import SPLITS
 from tracker.errors import TrackerError
 from tracker.jobs.imaging import ONE_HOT, ImageGenerateSpec
+from tracker.methods.captions import Cell, qualified, recoloured
 from tracker.runs.context import RunContext
 from tracker.schema.imaging import stored_images
 from workers.imaging import inputs

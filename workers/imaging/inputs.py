@@ -9,9 +9,9 @@ from PIL import Image
 
 from tracker.analysis.imaging.sheets import Tile, pages
 from tracker.analysis.pictures import png
-from tracker.captions import Cell
 from tracker.datasets.pictures import as_png
 from tracker.jobs.imaging import ONE_HOT
+from tracker.methods.captions import Cell
 from tracker.runs.context import RunContext
 from tracker.schema.imaging import stored_images
 from workers.imaging.decoder import Pixels

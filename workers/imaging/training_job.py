@@ -12,9 +12,9 @@ from sklearn.metrics import adjusted_rand_score
 from tracker.analysis.imaging import drawing
 from tracker.analysis.imaging.sheets import Tile, pages
 from tracker.analysis.pictures import png
-from tracker.captions import HELD_OUT, Cell, held_out_cells
 from tracker.datasets.records import SPLITS
 from tracker.jobs.imaging import ONE_HOT, ImageTrainSpec
+from tracker.methods.captions import HELD_OUT, Cell, held_out_cells
 from tracker.runs.context import RunContext
 from tracker.schema.imaging import caption_map
 from tracker.schema.results import metric_history

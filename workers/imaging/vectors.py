@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tracker.captions import Cell, NameFinder
-from tracker.models import Checkpoint
+from tracker.methods.captions import Cell, NameFinder
+from tracker.models.pinning import Checkpoint
 from workers.models.loading import OWN_KERNELS, check_weights, load_pinned
 
 Note = Callable[[str], None]

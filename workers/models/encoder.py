@@ -6,8 +6,8 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from tracker.errors import TrackerError
-from tracker.layers import layer_names
-from tracker.models import FEATURE_WIDTH_FIELDS
+from tracker.methods.layers import layer_names
+from tracker.models.pinning import FEATURE_WIDTH_FIELDS
 from workers.models.alignment import special_ids
 from workers.models.batching import padded, positions_a_batch
 from workers.models.loading import max_length

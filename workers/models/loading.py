@@ -11,7 +11,7 @@ import transformers
 from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from tracker.errors import TrackerError, first_line
-from tracker.models import Checkpoint, Model, hub_commit
+from tracker.models.pinning import Checkpoint, Model, hub_commit
 
 # No hidden state depends on these, so a checkpoint may lack them.
 _UNUSED_PARTS = {"pooler", "decoder"}

@@ -18,9 +18,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tracker import cache
 from tracker.errors import TrackerError
 from tracker.files import replacing
+from tracker.models import cache
 
 Keys = NDArray[np.uint64]
 # One row of bytes a piece, mapped from the file.

@@ -10,13 +10,13 @@ import safetensors.torch
 import torch
 import transformers
 
-from tracker.cache import activation_root
 from tracker.datasets.records import SPLITS
 from tracker.datasets.tasks import PROBING_TASKS
 from tracker.errors import TrackerError
 from tracker.jobs.edge_probe import EdgeProbeSpec
-from tracker.layers import describe_layers, probed_layers
-from tracker.models import Model
+from tracker.methods.layers import describe_layers, probed_layers
+from tracker.models.cache import activation_root
+from tracker.models.pinning import Model
 from tracker.runs.context import RunContext
 from workers.models.device import choose_device, choose_precision, describe
 from workers.models.encoder import Encoder, blank_regions

@@ -9,7 +9,7 @@ from tracker.analysis.pictures import png
 from tracker.analysis.probing.drawing import layer_scores_figure, layer_weights_figure
 from tracker.datasets.tasks import PROBING_TASKS
 from tracker.jobs.edge_probe import EdgeProbeSpec
-from tracker.layers import SERIES
+from tracker.methods.layers import SERIES
 from tracker.runs.context import LayerWeight, RunContext, Score
 from workers.probing.corpus import Corpus, Split
 from workers.probing.fitting import Design

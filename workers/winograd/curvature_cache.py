@@ -9,8 +9,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from tracker import cache
 from tracker.files import replacing
+from tracker.models import cache
 from workers.winograd.ekfac import Curvature
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, stdtrit
 
 from tracker.errors import TrackerError
-from tracker.mentions import Template
+from tracker.methods.mentions import Template
 from workers.models.batching import Indices
 from workers.winograd.heads import Head, Margins
 from workers.winograd.problems import Question

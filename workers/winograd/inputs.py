@@ -15,7 +15,7 @@ import transformers
 from tracker.errors import TrackerError
 from tracker.files import replacing
 from tracker.jobs.winograd import CONFIG_KEY, name_finder_checkpoint
-from tracker.models import Checkpoint, own_head
+from tracker.models.pinning import Checkpoint, own_head
 from tracker.runs.context import RunContext
 from workers.job_tools import device_of
 from workers.models.device import describe

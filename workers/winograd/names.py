@@ -8,8 +8,8 @@ import torch
 from transformers import AutoModelForTokenClassification
 
 from tracker.datasets.records import BLANK
-from tracker.mentions import mentions
-from tracker.models import Checkpoint, is_person
+from tracker.methods.mentions import mentions
+from tracker.models.pinning import Checkpoint, is_person
 from workers.models.alignment import align, special_ids
 from workers.models.batching import by_length, model_inputs, padded, positions_a_batch
 from workers.models.loading import load_tokenizer, load_with_head, max_length

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tracker.datasets.formats.name_pools import MAX_NAMES
 from tracker.errors import TrackerError
 from tracker.jobs.name_study import NameStudySpec, Pool
-from tracker.mentions import Template, template_of
+from tracker.methods.mentions import Template, template_of
 from tracker.runs.context import RunContext
 from workers.winograd.inputs import name_finder
 from workers.winograd.names import LEAST_ROWS_IN_TRAIN, frequent_names, name_problems

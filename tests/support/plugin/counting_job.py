@@ -31,9 +31,9 @@ class CountSpec(JobSpec):
 
 def run(spec, context):
     print(f"pid {os.getpid()}")
-    context.record(
-        {"visible_devices": os.environ.get("CUDA_VISIBLE_DEVICES"), "threads": os.environ.get("OMP_NUM_THREADS")}
-    )
+    variables = {"visible_devices": "CUDA_VISIBLE_DEVICES", "threads": "OMP_NUM_THREADS"}
+    variables["no_conversion"] = "DISABLE_SAFETENSORS_CONVERSION"
+    context.record({name: os.environ.get(variable) for name, variable in variables.items()})
     if spec.fault_while is None or Path(spec.fault_while).exists():
         go_wrong(spec.fault, context)
     total = spec.seed

@@ -12,13 +12,13 @@ import sqlalchemy as sa
 
 from tracker.analysis.entailment.measures import Scored
 from tracker.analysis.groups import chosen_runs
-from tracker.database import Database
 from tracker.errors import UserError
 from tracker.jobs.entailment import TUNED
-from tracker.patterns import INPUT_FORMATS
+from tracker.methods.patterns import INPUT_FORMATS
 from tracker.runs.queries import scores_of
 from tracker.schema.results import metrics
 from tracker.schema.runs import runs
+from tracker.storage.database import Database
 
 _ORDER = (None, *INPUT_FORMATS)
 _SHOWN_APART = {"input_format", "from_run", *TUNED}

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from tracker.analysis.groups import Group, chosen_runs, grouped
-from tracker.captions import Cell
-from tracker.database import Database
 from tracker.errors import UserError
+from tracker.methods.captions import Cell
 from tracker.schema.imaging import stored_images
 from tracker.schema.results import label_metrics, metrics
 from tracker.schema.runs import runs
+from tracker.storage.database import Database
 
 # By split and name, or by split, colour and name: a value a seed.
 Samples = dict[tuple[str, ...], list[float]]

@@ -12,8 +12,8 @@ import sqlalchemy as sa
 from tracker.analysis.paired.measures import f1
 from tracker.analysis.paired.pairing import Scored
 from tracker.analysis.paired.resampling import Counts, Floats
-from tracker.database import Database
 from tracker.schema.datasets import stored_examples, stored_targets
+from tracker.storage.database import Database
 
 LABEL_COLUMNS = ("label", "support", "a", "b", "difference")
 EXAMPLE_COLUMNS = (

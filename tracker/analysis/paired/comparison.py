@@ -12,8 +12,8 @@ from tracker.analysis.paired.changes import EXAMPLE_COLUMNS, LABEL_COLUMNS, Chan
 from tracker.analysis.paired.pairing import paired_pictures, paired_scores
 from tracker.analysis.paired.resampling import Tally, Verdict, holm, mcnemar_p, over_seeds, percentile_interval
 from tracker.analysis.paired.sides import Side, chosen_sides, differing_parameters
-from tracker.database import Database
 from tracker.errors import UserError, suggest
+from tracker.storage.database import Database
 
 COLUMNS = ("metric", "a", "b", "difference", "low", "high", "p_value", "p_holm", "test", "split", "n", "groups")
 SIDES = ("runs_a", "runs_b")

@@ -1,8 +1,10 @@
 """Each metric of predictions as a function of sums, which is what lets it be resampled quickly."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import Self
 
 import numpy as np
@@ -32,9 +34,9 @@ class Outcomes:
 
     @classmethod
     def of(cls, labels: Iterable[str], predictions: Iterable[str], scores: Iterable[float | None]) -> Self:
-        places: dict[tuple[str, str], int] = {}
-        codes = [places.setdefault(pair, len(places)) for pair in zip(labels, predictions, strict=True)]
-        return cls(list(places), np.array(codes, np.int64), np.array(scores, np.float64))
+        places: dict[tuple[str, str], int] = defaultdict(count().__next__)
+        codes = np.fromiter(map(places.__getitem__, zip(labels, predictions, strict=True)), np.int64)
+        return cls(list(places), codes, np.array(scores, np.float64))
 
     def at(self, rows: Counts) -> Self:
         return type(self)(self.pairs, self.codes[rows], self.scores[rows])

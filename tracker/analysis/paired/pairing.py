@@ -9,11 +9,11 @@ import sqlalchemy as sa
 
 from tracker.analysis.paired.measures import Outcomes
 from tracker.analysis.paired.resampling import Counts, Floats
-from tracker.database import Database
 from tracker.errors import UserError, excerpt
 from tracker.schema.datasets import stored_examples, stored_groups, stored_options, stored_pictures
 from tracker.schema.imaging import stored_images
 from tracker.schema.results import stored_scores
+from tracker.storage.database import Database
 
 _PICTURE_MEASURES = {
     **{name: name for name in ("mse", "ssim", "delta_e")},
@@ -96,7 +96,7 @@ def _has_scores(db: Database, run: Any, split: str) -> bool:
 
 def _scored(db: Database, run: Any, split: str) -> Scored:
     ids, targets, *rest = db.columns(_of_split(run, split).order_by(*stored_scores.primary_key))
-    return Scored(run, np.array(ids), np.array(targets), Outcomes.of(*rest))
+    return Scored(run, np.fromiter(ids, np.int64), np.fromiter(targets, np.int64), Outcomes.of(*rest))
 
 
 def _in_order_of(db: Database, first: Scored, other: Scored, split: str) -> Scored:

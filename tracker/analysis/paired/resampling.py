@@ -22,7 +22,8 @@ LEVEL = 0.95
 MOST_RESAMPLES, LEAST_RESAMPLES = 9999, 999
 # Drawing a count costs as much as drawing this many single groups.
 _DRAWS_A_COUNT = 8
-_DRAWS_IN_ALL, _DRAWS_AT_ONCE = 50_000_000, 1_000_000
+_DRAWS_IN_ALL, _DRAWS_AT_ONCE = 25_000_000, 1_000_000
+_MOST_DENSE_CELLS = 4_000_000
 # Far above rounding, and below any real gap between two values of a metric.
 _TIE = 1e-12
 
@@ -133,7 +134,7 @@ def _weighed(kinds: sparse.csr_array, counts: Counts, draw: Callable[[int], Floa
     """Totals for as many resamples as there is time for. `draw` gives so many rows of weights for the kinds."""
     cost = kinds.shape[0] + (_DRAWS_A_COUNT - 1) * len(counts) + kinds.shape[1]
     resamples = min(MOST_RESAMPLES, max(LEAST_RESAMPLES, _DRAWS_IN_ALL // cost))
-    matrix = kinds.toarray() if kinds.shape[1] < 32 else kinds
+    matrix = kinds.toarray() if kinds.shape[0] * kinds.shape[1] < min(_MOST_DENSE_CELLS, 20 * kinds.nnz) else kinds
     at_once = max(1, _DRAWS_AT_ONCE // cost)
     for start in range(0, resamples, at_once):
         yield draw(min(at_once, resamples - start)) @ matrix

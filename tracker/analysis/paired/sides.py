@@ -8,10 +8,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from tracker.analysis.groups import chosen_runs
-from tracker.database import Database
 from tracker.errors import UserError
 from tracker.runs.queries import IMPORTED, rows_of
 from tracker.schema.runs import run_params, run_provenance, runs
+from tracker.storage.database import Database
 
 MAX_RUNS = 200
 _RANGE = re.compile(r"\s*(\d{1,10})(?:-(\d{1,10}))?\s*")

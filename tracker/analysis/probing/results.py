@@ -8,13 +8,13 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from tracker.analysis.groups import Group, chosen_runs, grouped
-from tracker.database import Database
 from tracker.datasets.records import split_labels
 from tracker.datasets.tasks import PROBING_TASKS
 from tracker.errors import UserError
 from tracker.schema.datasets import stored_examples
 from tracker.schema.results import layer_metrics, metrics, stored_layer_weights, stored_scores
 from tracker.schema.runs import runs
+from tracker.storage.database import Database
 
 # How many targets have these gold labels and these predicted ones.
 Outcomes = Counter[tuple[tuple[str, ...], tuple[str, ...]]]

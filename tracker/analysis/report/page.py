@@ -13,12 +13,12 @@ import tracker
 from tracker.analysis.groups import chosen_runs
 from tracker.analysis.report.blocks import PALETTE
 from tracker.analysis.report.sections import sections
-from tracker.database import Database
 from tracker.errors import UserError
 from tracker.runs.artifacts import write_out
 from tracker.runs.queries import in_experiment, listed_ids
 from tracker.schema.datasets import datasets
 from tracker.schema.runs import run_notes, run_params, run_provenance, runs
+from tracker.storage.database import Database
 from tracker.text import printable
 
 MAX_RUNS = 10_000

@@ -13,13 +13,13 @@ from tracker.analysis.report.blocks import Block, Drawing, Gallery, Heatmap, Pic
 from tracker.analysis.summary import summarise
 from tracker.analysis.table import Table
 from tracker.analysis.winograd.studies import name_studies, problem_grid
-from tracker.database import Database
 from tracker.runs.queries import listed_ids, rows_of
 from tracker.schema.datasets import stored_examples, stored_options, stored_pictures
 from tracker.schema.imaging import stored_images
 from tracker.schema.results import stored_artifacts
 from tracker.schema.runs import runs
 from tracker.schema.winograd import influence_queries, stored_influences, stored_problems
+from tracker.storage.database import Database
 
 # So that the page stays small enough to send.
 _SETTINGS_IN_DETAIL, _GRIDS_A_RUN, _PICTURES_A_RUN, _QUERIES_A_RUN, _EXAMPLES_A_QUERY = 4, 3, 42, 3, 3

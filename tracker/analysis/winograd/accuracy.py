@@ -9,11 +9,11 @@ import sqlalchemy as sa
 from tracker.analysis.groups import chosen_runs, grouped
 from tracker.analysis.summary import moments
 from tracker.analysis.table import Listing
-from tracker.database import Database
 from tracker.errors import UserError
 from tracker.jobs.winograd import SIGNIFICANCE
 from tracker.schema.results import metrics
 from tracker.schema.runs import runs
+from tracker.storage.database import Database
 
 
 def accuracies(db: Database, experiment: str | None, run_ids: Sequence[int]) -> list[dict[str, Any]]:

@@ -10,12 +10,12 @@ import sqlalchemy as sa
 
 from tracker.analysis.groups import chosen_runs
 from tracker.analysis.winograd.studies import is_at_chance
-from tracker.database import Database
 from tracker.errors import UserError
 from tracker.runs.queries import rows_of
 from tracker.schema.results import metrics
 from tracker.schema.runs import runs
 from tracker.schema.winograd import influence_name_counts, influence_queries
+from tracker.storage.database import Database
 
 ALL_OF_TRAIN = 0
 

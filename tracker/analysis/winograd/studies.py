@@ -10,12 +10,12 @@ import sqlalchemy as sa
 
 from tracker.analysis.groups import chosen_runs
 from tracker.analysis.winograd.effects import NameResults, ProblemGrid
-from tracker.database import Database
 from tracker.errors import UserError, excerpt, suggest
 from tracker.runs.queries import check_runs, rows_of
 from tracker.schema.results import metrics
 from tracker.schema.runs import run_provenance, runs
 from tracker.schema.winograd import stored_names, stored_pair_margins, stored_problem_effects, stored_problems
+from tracker.storage.database import Database
 
 ZERO_SHOT = "zero-shot"
 

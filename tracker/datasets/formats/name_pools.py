@@ -1,7 +1,6 @@
 """Pools of names: one a line, or a table with `name` and `group`. And the Census lists that give default groups."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 
 from tracker.datasets.formats import table
@@ -54,7 +53,7 @@ def census_sexes(lists: Sequence[bytes]) -> dict[str, str]:
 
 
 def _rows(path: Path) -> Iterator[tuple[int, str, str]]:
-    if any(table.header_in(line, ["name"], _ALIASES) for _, line in islice(numbered_lines(path), table.LINES_TO_TELL)):
+    if table.has_header(path, ["name"], _ALIASES):
         for number, row in table.named_rows(path, ["name"], ["group"], _ALIASES):
             yield number, row["name"], row.get("group", "").strip()
         return

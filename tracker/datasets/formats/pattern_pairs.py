@@ -11,7 +11,7 @@ from tracker.datasets.formats import json_lines, table, triples
 from tracker.datasets.formats.reading import Reading
 from tracker.datasets.records import Record, split_named
 from tracker.errors import FileError, excerpt
-from tracker.patterns import PatternPair, filled, has_variables
+from tracker.methods.patterns import PatternPair, filled, has_variables
 
 TASKS = ("entailment",)
 MAX_PATTERN_CHARACTERS = 2000

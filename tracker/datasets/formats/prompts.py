@@ -1,7 +1,6 @@
 """Prompts: one a line, or a table with a `prompt` or `caption` column."""
 
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 from tracker.datasets.formats import table
@@ -28,8 +27,7 @@ def read_prompts(path: Path) -> list[str]:
 
 
 def _rows(path: Path) -> Iterator[tuple[int, str]]:
-    first_lines = islice(numbered_lines(path), table.LINES_TO_TELL)
-    if any(table.header_in(line, ["prompt"], _ALIASES) for _, line in first_lines):
+    if table.has_header(path, ["prompt"], _ALIASES):
         yield from ((number, row["prompt"]) for number, row in table.named_rows(path, ["prompt"], (), _ALIASES))
         return
     for number, line in numbered_lines(path):

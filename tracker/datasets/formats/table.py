@@ -75,6 +75,11 @@ def header_in(line: str, required: Collection[str], aliases: Mapping[str, str]) 
     return None
 
 
+def has_header(path: Path, required: Collection[str], aliases: Mapping[str, str]) -> bool:
+    """For files that may be a table or a plain list."""
+    return any(header_in(line, required, aliases) for _, line in islice(numbered_lines(path), LINES_TO_TELL))
+
+
 def named_rows(
     path: Path, required: Collection[str], optional: Collection[str] = (), aliases: Mapping[str, str] | None = None
 ) -> Iterator[tuple[int, dict[str, str]]]:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, Self, get_args
 
 from tracker.errors import excerpt
-from tracker.mentions import WORD_CHARACTER
+from tracker.methods.mentions import WORD_CHARACTER
 
 InputFormat = Literal["pattern", "pcw", "fc", "fw", "pcw+fc", "pcw+fw", "fc+fw", "pcw+fc+fw"]
 INPUT_FORMATS: tuple[str, ...] = get_args(InputFormat)

@@ -9,8 +9,8 @@ from typing import IO
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.schema.files import stored_files
+from tracker.storage.database import Database
 
 PART_BYTES = 8 << 20
 

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tracker import stored_files
-from tracker.database import Database
 from tracker.errors import TrackerError, UserError
-from tracker.models import Checkpoint, folder_files, folder_revision
+from tracker.models.pinning import Checkpoint, folder_files, folder_revision
+from tracker.storage import stored_files
+from tracker.storage.database import Database
 
 MAX_CARRIED_BYTES = 4 * 10**9
 _KEPT_UNUSED_SECONDS = 7 * 24 * 3600

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from tracker import store
-from tracker.database import Database, bulk_insert
 from tracker.errors import TrackerError, UserError, redact
 from tracker.files import replacing
 from tracker.runs.lifecycle import QUEUEING, UNFINISHED
 from tracker.schema import metadata
 from tracker.schema.runs import runs
 from tracker.schema.workers import workers
+from tracker.storage import store
+from tracker.storage.database import Database, bulk_insert
 
 
 def back_up(db: Database, out: Path | None) -> Path:

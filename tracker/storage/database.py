@@ -21,7 +21,7 @@ _PASSING_SQLSTATES = ("08", "57P", "53300", "25P03")
 
 
 class Database:
-    """A database and the settings that led to it. `tracker.store.open_database` gives one whose schema is current."""
+    """A database and the settings that led to it. `open_database` gives one whose schema is current."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

@@ -9,8 +9,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.errors import UserError, first_line, suggest
+from tracker.storage.database import Database
 
 Result = tuple[list[str], Iterable[Sequence[Any]]]
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from tracker.database import Database
 from tracker.errors import TrackerError, UserError
 from tracker.files import locked, replacing
 from tracker.settings import Settings
+from tracker.storage.database import Database
 
-MIGRATIONS = Path(__file__).resolve().parent.parent / "migrations"
+MIGRATIONS = Path(__file__).resolve().parents[2] / "migrations"
 _NETWORK_FILE_SYSTEMS = re.compile(r"nfs\d?|cifs|smb3|lustre|gpfs|beegfs|ceph|9p|afs|fuse\.(sshfs|glusterfs)")
 
 log = logging.getLogger(__name__)

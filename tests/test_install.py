@@ -1,0 +1,34 @@
+"""The tracker as users install it: outside the checkout, and beside modules of their own with our packages' names."""
+
+import site
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
+
+
+def test_installed_from_a_git_url_it_probes_and_reports(home, tiny_bert, tmp_path):
+    """pip builds the wheel from the last commit. Only the libraries come from this environment, to save minutes."""
+    venv.create(folder := tmp_path / "environment")
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
+    subprocess.run([*pip, "install", "--quiet", "--no-deps", f"git+{ROOT.as_uri()}"], check=True)
+    (packages,) = folder.glob("lib/python*/site-packages")
+    (packages / "libraries.pth").write_text("\n".join(site.getsitepackages()))
+    (home.cwd / "migrations").mkdir()
+    for name in ("cli.py", "workers.py", "migrations/__init__.py", "migrations/env.py"):
+        (home.cwd / name).write_text("raise SystemExit('the user’s own module was imported')")
+
+    def run(*command):
+        done = subprocess.run(command, cwd=home.cwd, env=home.environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    assert "succeeded" in run(folder / "bin/tracker", "submit", "edge-probe", "--model", tiny_bert, "--max-steps", "5")
+    script = "import tracker; tracker.Tracker().report('report.html'); print(tracker.__file__)"
+    assert run(folder / "bin/python", "-c", script).startswith(str(packages))
+    assert "Edge probing" in (home.cwd / "report.html").read_text()

@@ -1,0 +1,1 @@
+"""The rules of each study that submit checks and a worker then follows. None needs a model library."""
