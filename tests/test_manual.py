@@ -64,7 +64,7 @@ def test_example_job_runs_on_a_worker(lab, example_job):
     stored = "select avg(correct) - min(value) from example_scores join metrics using (run_id, split) group by run_id"
     assert [gap for (gap,) in lab.user.sql(stored)] == pytest.approx([0] * 4)
     gain = lab.user.json("compare", "--a", "1,2", "--b", "3,4")[0]
-    assert (gain["metric"], gain["test"]) == ("accuracy", "seeds and examples")
+    assert gain["metric"] == "accuracy" and gain["b"] > 2 / 6
     copies = lab.mlflow.runs()
     assert all("test_accuracy" in copies[uuid][0][2] for (uuid,) in lab.user.sql("select uuid from runs"))
 
@@ -85,7 +85,7 @@ def test_example_job_resumes_to_the_same_scores(db, example_job, monkeypatch):
         context.finish()
         return [row[1:] for row in scores_of(db, run_id, "test")]
 
-    whole, resumed = (ids(db, "bag-of-words", force=True, dataset="sample-patterns", steps=9)[0] for _ in range(2))
+    whole, resumed = (ids(db, "bag-of-words", force=True, dataset="sample-relations", steps=9)[0] for _ in range(2))
     assert attempt(resumed, [False, False, False, True, False]) is None
     assert attempt(resumed, [False] * 5) == attempt(whole, [False] * 9) != []
 

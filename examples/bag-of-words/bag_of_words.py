@@ -5,7 +5,7 @@ class BagOfWords(JobSpec):
     """Softmax regression on words and pairs of words."""
 
     kind, version, code = "bag-of-words", 1, "bag_of_words:run"
-    tasks, headline = ("classification", "entailment"), ("accuracy",)
+    tasks, headline = ("classification", "relations"), ("accuracy",)
     steps: int = 200
     lr: float = 0.1
 

@@ -217,7 +217,7 @@ def load_examples(
         else:
             rows = db.rows(examples)
             targets = _targets_of(db, [row.id for row in rows])
-            yield from (Example(id_, key, text, tuple(targets[id_])) for id_, key, text, _ in rows)
+            yield from (Example(id_, key, text, tuple(targets[id_]), label or "") for id_, key, text, label in rows)
 
 
 def _stretches(
