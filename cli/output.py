@@ -4,12 +4,12 @@ import csv
 import json
 import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _ROWS_THAT_SET_WIDTHS = 2000
 _WIDEST_PADDING = 80
+T = TypeVar("T")
 
 
 class Format(StrEnum):
@@ -55,7 +56,7 @@ def print_records(
     """`brief` names the columns of a table, which people read; those that are empty throughout are left out."""
     if form is Format.table and brief is not None:
         columns = [name for name in brief if not records or any(r.get(name) not in (None, "") for r in records)]
-    print_rows(columns, ([record.get(name) for name in columns] for record in records), form)
+    print_rows(columns, (list(map(record.get, columns)) for record in records), form)
 
 
 def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Format) -> None:
@@ -153,14 +154,30 @@ def _width(text: str) -> int:
     return cell_len(text)
 
 
-def _print_table(columns: Sequence[str], first: list[Sequence[Any]], rest: Iterable[Sequence[Any]]) -> None:
-    lines = [[table_cell(value) for value in row] for row in (columns, *first)]
-    widths = [min(_WIDEST_PADDING, max(map(_width, column))) for column in zip(*lines, strict=True)]
-    numeric = [any(isinstance(row[n], int | float | Decimal) for row in first) for n in range(len(columns))]
-    lines.insert(1, ["-" * width for width in widths])
-    for cells in chain(lines, ([table_cell(value) for value in row] for row in rest)):
-        padded = (
-            " " * (width - _width(cell)) + cell if right else cell + " " * (width - _width(cell))
-            for cell, width, right in zip(cells, widths, numeric, strict=True)
-        )
-        sys.stdout.write("  ".join(padded).rstrip() + "\n")
+def _print_table(columns: Sequence[str], first: list[Sequence[Any]], rest: Iterator[Sequence[Any]]) -> None:
+    """A column at a time, since most columns repeat a few values."""
+    pads = [_padder(name, [row[place] for row in first]) for place, name in enumerate(columns)]
+    header = [pad(name) for pad, name in zip(pads, columns, strict=True)]
+    print("  ".join(header).rstrip(), "  ".join("-" * _width(cell) for cell in header), sep="\n")
+    for rows in chain([first] * bool(first), iter(lambda: list(islice(rest, _ROWS_THAT_SET_WIDTHS)), [])):
+        padded = (_each(pad, values) for pad, values in zip(pads, zip(*rows, strict=True), strict=True))
+        print("\n".join(map(str.rstrip, map("  ".join, zip(*padded, strict=True)))))
+
+
+def _padder(name: str, values: Sequence[Any]) -> Callable[[Any], str]:
+    width = min(_WIDEST_PADDING, max(_each(lambda value: _width(table_cell(value)), [name, *values])))
+    is_numeric = any(issubclass(kind, int | float | Decimal) for kind in set(map(type, values)))
+
+    def pad(value: Any) -> str:
+        room = " " * (width - _width(cell := table_cell(value)))
+        return room + cell if is_numeric else cell + room
+
+    return pad
+
+
+def _each(convert: Callable[[Any], T], values: Sequence[Any]) -> Iterator[T]:
+    """Converts each different value once. PostgreSQL's arrays cannot be looked up."""
+    try:
+        return map({value: convert(value) for value in set(values)}.__getitem__, values)
+    except TypeError:
+        return map(convert, values)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import typer
@@ -35,7 +36,7 @@ def report(db: Database, run_ids: Sequence[int], form: Format, reused: Collectio
 
 
 def print_runs(records: Sequence[dict[str, Any]], form: Format, first: Sequence[str], last: Sequence[str]) -> None:
-    headline = list(dict.fromkeys(name for record in records for name in record if name not in (*LISTED, *first)))
+    headline = [name for name in dict.fromkeys(chain.from_iterable(records)) if name not in (*LISTED, *first)]
     columns = [*first, *(name for name in LISTED if name not in first), *headline]
     print_records(records, form, columns, [*first, "model", "dataset", "options", "seed", *headline, *last])
 
