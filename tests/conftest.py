@@ -53,7 +53,7 @@ def db(tmp_path, database_url, monkeypatch):
 
 @pytest.fixture(scope="session")
 def empty_mlflow(tmp_path_factory):
-    """MLflow takes seconds to create its database, so most homes start with a copy of this one."""
+    """MLflow takes seconds to create its database, so homes that use it start with a copy of this one."""
     folder = tmp_path_factory.mktemp("mlflow")
     connection.open_client(Settings(folder))
     return folder / "mlflow"
@@ -74,13 +74,8 @@ def make_home(tmp_path):
 
 @pytest.fixture
 def home(make_home):
-    return make_home().without_mlflow()
-
-
-@pytest.fixture
-def home_with_mlflow(make_home, empty_mlflow):
-    made = make_home()
-    shutil.copytree(empty_mlflow, made.folder / "mlflow")
+    made = make_home().without_mlflow()
+    made.folder.mkdir()
     return made
 
 

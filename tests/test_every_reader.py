@@ -87,6 +87,7 @@ TABLE_SAVED_AS = {
     "semicolons and decimal commas": with_semicolons,
     "header in capitals, with spaces": lambda text: header_changed(text, lambda name: f" {name.upper()} "),
     "title": lambda text: f"Results of March\n\n{text}",
+    "header again, as after cat": lambda text: text + text.partition("\n")[0],
     "empty rows": lambda text: text.replace("\n", "\n\t\t\n"),
 }
 

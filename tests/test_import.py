@@ -38,6 +38,7 @@ def sql(db, query):
     "content",
     [
         CLEAN,
+        CLEAN + "Total,,,0.75\n",
         "\ufeffMy results\r\n\r\n Example ; LABEL;Prediction;Score\r\n"
         "3;1,0;1;NA\r\n;;;\r\n1;cafe\u0301;Café;0,5\r\n2;1;café;25%\r\n",
         "\tscore\tid\tgold\tpred\n0\t5e-1\t1.0\tcafé\tcafé\n1\t.25\t2.0\t1.0\tcafé\n2\tnan\t3.0\t1\t1.0\n",
@@ -54,6 +55,7 @@ def test_files_as_people_save_them(tmp_path, content):
     ("content", "cause"),
     [
         ("", "empty"),
+        ('[\n{"id": 1, "label": 1, "pred": 1}\n]', "line 1: .*Each line must hold one whole object"),
         ("example,label,score\n1,a,1\n", "no header with the columns example, label, prediction"),
         ("example,label,prediction\n", "no rows"),
         (CLEAN + "2,1,1,0.1\n", "line 5: the example '2' is there already, from line 3"),

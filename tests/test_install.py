@@ -1,22 +1,26 @@
 """The tracker as users install it: outside the checkout, and beside modules of their own with our packages' names."""
 
+import shutil
 import site
 import subprocess
 import sys
 import venv
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).resolve().parents[1]
-pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
 
 
 def test_installed_from_a_git_url_it_probes_and_reports(home, tiny_bert, tmp_path):
-    """pip builds the wheel from the last commit. Only the libraries come from this environment, to save minutes."""
+    """pip builds a wheel on the way. Only the libraries come from this environment, to save minutes."""
+    for name in ("tracker", "workers", "cli", "migrations"):
+        shutil.copytree(ROOT / name, (clone := tmp_path / "clone") / name)
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, clone)
+    for command in ("init -q", "add -A", "-c user.name=test -c user.email=test@localhost commit -qm all"):
+        subprocess.run(["git", *command.split()], cwd=clone, check=True)
     venv.create(folder := tmp_path / "environment")
     pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
-    subprocess.run([*pip, "install", "--quiet", "--no-deps", f"git+{ROOT.as_uri()}"], check=True)
+    subprocess.run([*pip, "install", "--quiet", "--no-deps", f"git+{clone.as_uri()}"], check=True)
     (packages,) = folder.glob("lib/python*/site-packages")
     (packages / "libraries.pth").write_text("\n".join(site.getsitepackages()))
     (home.cwd / "migrations").mkdir()

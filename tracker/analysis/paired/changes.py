@@ -39,12 +39,9 @@ class Changes:
 
     def labels(self) -> list[dict[str, Any]]:
         """Each label's F1, by how far it moved times its support, so that a label of one example does not lead."""
-        by_run = [
-            {label.casefold(): counts for label, counts in each.outcomes.by_label().items()}
-            for each in (*self.a, *self.b)
-        ]
-        labels = sorted(label for label, (*_, support) in self.a[0].outcomes.by_label().items() if support)
-        right, predicted, support = np.array([[each[label.casefold()] for label in labels] for each in by_run]).T
+        by_run = [each.outcomes.by_label() for each in (*self.a, *self.b)]
+        labels = sorted(label for label, (*_, support) in by_run[0].items() if support)
+        right, predicted, support = np.array([[each[label] for label in labels] for each in by_run]).T
         before, after = (some.mean(1).tolist() for some in np.split(f1(right, predicted + support), [len(self.a)], 1))
         moved = zip(labels, support[:, 0].tolist(), before, after, np.subtract(after, before).tolist(), strict=True)
         return [

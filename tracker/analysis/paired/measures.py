@@ -130,15 +130,15 @@ def _micro(runs: Sequence[Outcomes], groups: Counts, counted: Callable[[str], bo
 
 def _macro(runs: Sequence[Outcomes], groups: Counts) -> Tally:
     """Over the labels that the examples have."""
-    labels = sorted({label.casefold() for gold, _ in runs[0].label_sets for label in gold})
+    labels = sorted({label for gold, _ in runs[0].label_sets for label in gold})
     place_of, sums = {label: place for place, label in enumerate(labels)}, []
     for run in runs:
         cells = [
-            (number, offset + place_of[label.casefold()])
+            (number, offset + place_of[label])
             for number, (gold, predicted) in enumerate(run.label_sets)
             for offset, some in ((0, gold & predicted), (len(labels), gold), (len(labels), predicted))
             for label in some
-            if label.casefold() in place_of
+            if label in place_of
         ]
         adds = sparse.csr_array((np.ones(len(cells)), np.array(cells).T), (len(run.pairs), 2 * len(labels)))
         sums.append(_summed(groups, run.codes, len(run.pairs)) @ adds)

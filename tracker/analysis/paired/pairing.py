@@ -122,7 +122,7 @@ def _in_order_of(db: Database, first: Scored, other: Scored, split: str) -> Scor
         other = other.at(found.argsort())
     labels: dict[str, int] = {}
     mine, theirs = (
-        np.array([labels.setdefault(label.casefold(), len(labels)) for label, _ in each.pairs])[each.codes]
+        np.array([labels.setdefault(label, len(labels)) for label, _ in each.pairs])[each.codes]
         for each in (first.outcomes, other.outcomes)
     )
     if (differing := mine != theirs).any():

@@ -82,7 +82,13 @@ def choose_reader(path: Path, asked: str | None, task: str = "") -> str:
 
 
 def holds_json_lines(path: Path) -> bool:
-    return next(_written_lines(path)).lstrip().startswith("{")
+    """Also under a title, so that the error is of the title and not of a missing header."""
+    first, *second = (line.strip() for line in islice(_written_lines(path), 2))
+    return (
+        first == "["
+        or first.startswith(("{", "[{"))
+        or any(line.startswith('{"') and line.endswith("}") for line in second)
+    )
 
 
 def _written_lines(path: Path) -> Iterator[str]:

@@ -66,8 +66,11 @@ def _regions(path: Path, number: int, cells: list[str]) -> Regions:
         width, height = (float(cells[column]) for column in _WIDTH_AND_HEIGHT_COLUMNS[len(cells)])
         count = int(cells[-3])
         boxes, features = (np.frombuffer(base64.b64decode(cell, validate=True), "<f4") for cell in cells[-2:])
-        if min(width, height, count, features.size) <= 0 or not np.isfinite(features).all():
-            raise ValueError("a size is not above 0, or a feature is not finite")
+        if (
+            min(width, height, count, features.size) <= 0
+            or not np.isfinite(np.r_[width, height, boxes, features]).all()
+        ):
+            raise ValueError("a size is not above 0, or a number is not finite")
         scale = np.array([width, height, width, height], np.float32)
         return Regions(features.reshape(count, -1), boxes.reshape(count, 4) / scale)
     except ValueError as error:

@@ -21,11 +21,15 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     try:
         with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
-                if NOT_TEXT.search(line):
-                    raise FileError(path, number, "this is not UTF-8 text. Save the file as UTF-8.")
+                if "\0" in line or not line.isascii():
+                    if NOT_TEXT.search(line):
+                        raise FileError(path, number, "this is not UTF-8 text. Save the file as UTF-8.")
+                    # Files joined with `cat` keep a byte-order mark at each joint.
+                    text = unicodedata.normalize("NFC", line.removeprefix("\ufeff"))
+                else:
+                    text = line
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise FileError(path, number, f"the line is longer than {MAX_LINE_CHARACTERS:,} characters.")
-                # Files joined with `cat` keep a byte-order mark at each joint.
-                yield number, unicodedata.normalize("NFC", line.rstrip("\n").removeprefix("\ufeff"))
+                yield number, text.rstrip("\n")
     except (OSError, EOFError, zlib.error) as error:
         raise FileError(path, None, f"cannot be read ({getattr(error, 'strerror', None) or error}).") from error

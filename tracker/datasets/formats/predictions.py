@@ -195,6 +195,8 @@ def _settle_labels(found: Predictions) -> None:
     if not respelt and min(map(len, singles)) > 1 and singles[0].isdisjoint(singles[1]):
         shown = [", ".join(map(excerpt, sorted(some)[:3])) for some in singles]
         raise found.refusal(None, f"no prediction ({shown[1]}) is one of the labels ({shown[0]}). Spell them alike.")
+    if twins := sorted(label for label in known if folded[label.casefold()] > 1):
+        notes.append(f"Labels such as {excerpt(twins[0])} differ from another only in case, and count as different.")
     if respelt:
         notes.append(f"Predictions such as {excerpt(min(respelt))} count as the label that differs only in case.")
         rows[:] = (row._replace(prediction=respelt.get(row.prediction, row.prediction)) for row in rows)
@@ -202,4 +204,5 @@ def _settle_labels(found: Predictions) -> None:
         notes.append(f"Rows have several labels, so in the {labels['']:,} with an empty one, no label applies.")
     elif labels[""]:
         notes.append(f"{labels['']:,} rows have no label, so they count in no metric.")
-        rows[:] = (row if row.label else row._replace(label=None) for row in rows)
+        # One with no prediction either, such as a row of totals, is no example.
+        rows[:] = (row if row.label else row._replace(label=None) for row in rows if row.label or row.prediction)

@@ -15,6 +15,7 @@ Separator = str | None
 SEPARATORS = ("\t", ";", ",")
 LINES_TO_TELL = 50
 MAX_SENTENCE_ROWS = 100_000
+_BLANK = " \t,;"
 Line = tuple[int, str]
 _IGNORED_IN_NAMES = re.compile(r"[\s._-]")
 _QUOTED = re.compile(r'"((?:[^"]|"")+)"')
@@ -25,7 +26,7 @@ def cells(line: str, separator: Separator) -> list[str]:
     if separator is None:
         return [cell for cell in line.split(" ") if cell]
     if '"' not in line:
-        return [cell.strip(" ") for cell in line.split(separator)]
+        return [cell.strip(" ") for cell in line.split(separator)] if " " in line else line.split(separator)
     if separator == "\t":
         return [_unquoted(cell.strip(" ")) for cell in line.split("\t")]
     csv.field_size_limit(MAX_LINE_CHARACTERS)
@@ -39,14 +40,14 @@ def word_cells(line: str) -> list[str]:
 
 
 def is_blank(line: str) -> bool:
-    return not line.strip(" \t,;")
+    return not line.strip(_BLANK)
 
 
 def sentences(path: Path) -> Iterator[list[Line]]:
     """Each run of lines between blank ones."""
     block: list[Line] = []
     for number, line in chain(numbered_lines(path), [(0, "")]):
-        if not is_blank(line):
+        if line.strip(_BLANK):
             block.append((number, line))
             if len(block) > MAX_SENTENCE_ROWS:
                 cause = f"more than {MAX_SENTENCE_ROWS:,} rows follow with no empty line to end the sentence."
@@ -95,6 +96,7 @@ def named_rows(
     if twice := [name for name in places if names.count(name) > 1]:
         raise FileError(path, header_line, f"two columns mean '{twice[0]}'. Rename or remove one.")
     least = 1 + max(places[name] for name in required)
+    initial = cells(line, separator)[0][:1].lower()
     for number, row in _rows(path, lines, separator, header_line):
         if not any(row):
             continue
@@ -104,7 +106,7 @@ def named_rows(
                 raise FileError(path, number, f"{cause} A cell that holds {separator!r} needs quotation marks.")
             row += [""] * len(names)
         # Files joined with `cat` repeat their header.
-        if row[0].lower()[:1] != names[0][:1] or header_in(separator.join(row), required, aliases or {}) is None:
+        if row[0][:1].lower() != initial or header_in(separator.join(row), required, aliases or {}) is None:
             yield number, {name: row[place] for name, place in places.items()}
 
 

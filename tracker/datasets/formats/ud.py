@@ -54,7 +54,7 @@ def read_sentences(path: Path) -> Iterator[Sentence]:
         key, lines = None, []
         rows: list[list[str]] = []
         for number, line in block:
-            if line.lstrip(' "').startswith("#"):
+            if "#" in line and line.lstrip(' "').startswith("#"):
                 if "sent_id" in line:
                     key = dict(parse_comment_line(line.strip(' "\t'))).get("sent_id") or key
                 continue

@@ -28,12 +28,12 @@ def word_starts(words: Sequence[str]) -> list[int]:
 
 def word_record(line: int, key: str | None, words: Sequence[str], targets: Iterable[WordTarget]) -> Record:
     starts = word_starts(words)
-    converted = tuple(
+    converted = [
         # Some treebanks' tags hold the mark that joins labels in results.
-        Target(tuple((starts[a], starts[b] - 1) for a, b in spans), (label.replace(LABEL_SEPARATOR, "/"),))
+        Target(tuple([(starts[a], starts[b] - 1) for a, b in spans]), (label.replace(LABEL_SEPARATOR, "/"),))
         for spans, label in targets
-    )
-    return Record(line, key, " ".join(words), converted)
+    ]
+    return Record(line, key, " ".join(words), tuple(converted))
 
 
 def tag_targets(tags: Sequence[str]) -> Iterator[WordTarget]:
