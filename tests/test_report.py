@@ -38,8 +38,10 @@ def home(tmp_path_factory, empty_mlflow):
     (home.cwd / "names.txt").write_text(f"Ann\nTom\n{NAME}\n")
     (home.cwd / "study.toml").write_text(STUDY)
     (home.cwd / "theirs.csv").write_text("example,label,prediction\n1,a,a\n")
+    spans = [each | {"targets": each["targets"] * 2} for each in planted_records(60, 0)]
+    spans[0]["targets"][0]["label"] = "$\\x --> \x1b"
     schemas = [row | {"sentence": f"{row['sentence']} {HOSTILE}"} for row in planted_rows(20, 0)]
-    files = {"spans": [each | {"targets": each["targets"] * 2} for each in planted_records(60, 0)], "schemas": schemas}
+    files = {"spans": spans, "schemas": schemas}
     for name, task in (("spans", "spans"), ("schemas", "winograd")):
         path = write_jsonl(home.cwd / name, files[name])
         home.run("data", "add", name, "--task", task, "--train", path, "--dev", path)

@@ -57,18 +57,17 @@ class Summary:
         held = dict.fromkeys(name for samples in self.samples for _, name in sorted(samples))
         headline = dict.fromkeys(name for group in self.groups for name in group.headline or held if name in held)
         names, telling = list(held if every_metric else headline or held), self._telling_columns
+        models = {group.model or "" for group in self.groups}
+        short_names_differ = len({Path(model).name for model in models}) == len(models)
         rows = []
         for described, group, samples in zip(self._described(), self.groups, self.samples, strict=True):
+            described["model"] = Path(group.model or "").name if short_names_differ else group.model
+            counted = {"n": len(group.run_ids), "runs": ",".join(map(str, group.run_ids))}
             for split in sorted({split for split, name in samples if name in names}):
-                cells = {name: _as_text(samples.get((split, name))) for name in names}
-                row = {name: described[name] for name in telling} | {"model": Path(group.model or "").name}
-                counted = {"n": len(group.run_ids), "runs": ",".join(map(str, group.run_ids))}
-                rows.append(
-                    row
-                    | {"split": split}
-                    | {f"{k} " if k in row | counted else k: v for k, v in cells.items()}
-                    | counted
-                )
+                row = {name: described[name] for name in telling} | {"split": split}
+                for name in names:
+                    row[f"metric_{name}" if name in row | counted else name] = _as_text(samples.get((split, name)))
+                rows.append(row | counted)
         if not rows:
             raise UserError("There are no succeeded runs to summarise.")
         filled = [name for name in rows[0] if any(row[name] not in (None, "") for row in rows)]
@@ -113,13 +112,15 @@ def summarise(
     samples: list[Samples] = [defaultdict(list) for _ in groups]
     samples_of = {run_id: own for group, own in zip(groups, samples, strict=True) for run_id in group.run_ids}
 
-    wanted = sa.select(metrics).where(metrics.c.run_id.in_(sa.select(runs.c.id).where(counted)))
+    wanted = sa.select(metrics)
+    if experiment or run_ids:
+        wanted = wanted.where(metrics.c.run_id.in_(sa.select(runs.c.id).where(counted)))
     for column, chosen, what in ((metrics.c.split, splits, "split"), (metrics.c.name, names, "metric")):
         if chosen:
             _check_known(db, column, chosen, what)
             wanted = wanted.where(column.in_(chosen))
     for run_id, split, name, value in db.plain_rows(wanted):
-        # A run may have finished between the two queries.
+        # Not a run that was replaced, or that finished between the two queries.
         if run_id in samples_of:
             samples_of[run_id][split, name].append(value)
     return Summary(groups, differences(groups, taken=(*_DESCRIBING, *_MEASURED)), samples)
@@ -128,7 +129,7 @@ def summarise(
 def moments(sample: list[float]) -> dict[str, Any]:
     n = len(sample)
     mean = math.fsum(sample) / n
-    sd = math.sqrt(math.fsum([(value - mean) ** 2 for value in sample]) / (n - 1)) if n > 1 else None
+    sd = math.dist(sample, [mean] * n) / math.sqrt(n - 1) if n > 1 else None
     return {"mean": mean, "sd": sd, "n": n}
 
 
@@ -139,13 +140,11 @@ def _is_in_options(name: str, groups: Sequence[Group], apart: Sequence[dict[str,
 def _as_text(sample: list[float] | None) -> str | None:
     if not sample:
         return None
-    found = moments(sample)
-    size = abs(found["mean"])
-    is_count = all(value.is_integer() for value in sample) and size > 1 and not found["sd"]
-    form = "{:.0f}" if is_count else "{:.2g}" if 0 < size < 1e-3 else "{:.4f}" if size <= 1 else "{:.2f}"
-    return " ± ".join(
-        form.format(found[part]) for part in ("mean", "sd")[: 1 if is_count else 2] if found[part] is not None
-    )
+    mean, sd, _ = moments(sample).values()
+    if mean > 1 and mean.is_integer() and not sd:
+        return f"{mean:.0f}"
+    form = ".2f" if abs(mean) > 1 else ".2g" if 0 < abs(mean) < 1e-3 else ".4f"
+    return f"{mean:{form}}" if sd is None else f"{mean:{form}} ± {sd:{form}}"
 
 
 def _check_known(db: Database, column: sa.ColumnElement[str], chosen: Sequence[str], what: str) -> None:

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 PARENT_TAG = "mlflow.parentRunId"
 # A hash of the runs that a parent's results are of.
 _COUNTED_TAG = "tracker.counted"
+# Drawing more would hold up the copy of other runs.
+_MOST_SETTINGS_DRAWN = 48
 
 
 @dataclass(frozen=True)
@@ -185,6 +187,8 @@ def _files(db: Database, summary: Summary, run_ids: list[int]) -> Iterator[tuple
 
     columns = summary.columns
     yield "summary.csv", csv_bytes([columns, *([record[name] for name in columns] for record in summary.records())])
+    if len(summary.groups) > _MOST_SETTINGS_DRAWN:
+        return
     tables, figures = across_runs(db, summary.groups[0].kind, run_ids)
     for name, table in tables.items():
         yield f"{name}.csv", csv_bytes(table.as_numbers())

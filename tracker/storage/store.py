@@ -71,7 +71,11 @@ def back_up_sqlite(db: Database, path: Path) -> None:
 
 
 def _checked_revision(db: Database, connection: sa.Connection) -> str | None:
-    tables = sa.inspect(connection).get_table_names()
+    # SQLAlchemy's inspector would add a twentieth of a second to every command.
+    in_postgresql = "SELECT tablename FROM pg_tables WHERE schemaname = ANY (current_schemas(false))"
+    tables = (
+        connection.exec_driver_sql("SELECT name FROM sqlite_master" if db.is_sqlite else in_postgresql).scalars().all()
+    )
     found = None
     if "alembic_version" in tables:
         found = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()

@@ -57,9 +57,9 @@ class Changes:
                 some = rows[:most][start : start + _ROWS_A_QUERY]
                 shown = self._shown(source, some)
                 for row in some.tolist():
-                    place = int(source.example_ids[row]), int(source.targets[row])
-                    record = {"change": change, "target": place[1], **(shown.get(place) or shown[place[0], None])}
-                    yield {name: (record | self._results(row)).get(name) for name in EXAMPLE_COLUMNS}
+                    number, target = int(source.example_ids[row]), int(source.targets[row])
+                    record = {"change": change, "target": target, **shown[number, None], **self._results(row)}
+                    yield dict.fromkeys(EXAMPLE_COLUMNS) | record | shown.get((number, target), {})
 
     @cached_property
     def _shares_right(self) -> list[Floats]:
@@ -80,13 +80,15 @@ class Changes:
         return bool(self.db.rows(sa.select(stored_examples.c.text).filter_by(id=int(scored.example_ids[0])))[0].text)
 
     def _shown(self, source: Scored, rows: Counts) -> dict[tuple[int, int | None], dict[str, str]]:
-        ends = stored_targets.c["target", "start1", "end1", "start2", "end2"]
-        query = sa.select(*stored_examples.c["id", "example", "text"], *ends).outerjoin_from(
+        """Each target's spans, and under None its example's id and text."""
+        places = stored_targets.c["target", "start1", "end1", "start2", "end2"]
+        query = sa.select(*stored_examples.c["id", "example", "text"], *places).outerjoin_from(
             stored_examples, stored_targets, stored_targets.c.example_id == stored_examples.c.id
         )
         wanted = query.where(stored_examples.c.id.in_(set(source.example_ids[rows].tolist())))
-        return {
-            (number, target): {"example": key, "text": text}
-            | {name: text[start:end] for name, start, end in (("span1", *ends[:2]), ("span2", *ends[2:])) if end}
-            for number, key, text, target, *ends in self.db.rows(wanted)
-        }
+        shown: dict[tuple[int, int | None], dict[str, str]] = {}
+        for number, key, text, target, *ends in self.db.rows(wanted):
+            spans = ("span1", *ends[:2]), ("span2", *ends[2:])
+            shown[number, target] = {name: text[start:end] for name, start, end in spans if end}
+            shown[number, None] = {"example": key, "text": text}
+        return shown

@@ -1,7 +1,9 @@
 """Reading runs' example scores in one order, and refusing runs that were scored on different examples."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,7 +48,9 @@ def paired_scores(db: Database, runs: Sequence[Any], split: str | None) -> Paire
     """On the split asked for, or else on test, or else on dev."""
     for name in [split] if split else ["test", "dev"]:
         if all(_has_scores(db, run, name) for run in runs):
-            first, *others = (_scored(db, run, name) for run in runs)
+            # A server can work on one run while another is being read.
+            with ThreadPoolExecutor(1 if db.is_sqlite else 2) as readers:
+                first, *others = readers.map(_scored, repeat(db), runs, repeat(name))
             scored = [first, *(_in_order_of(db, first, each, name) for each in others)]
             by_data = {each.run.dataset_id: each for each in scored}
             return Paired(name, scored, min((_groups(db, each) for each in by_data.values()), key=np.max))

@@ -59,8 +59,10 @@ class Drawing:
 
     @classmethod
     def of(cls, title: str, figure: Figure) -> Self:
-        # In an <img>, where nothing in an SVG can run or fetch.
-        return cls(title, data_uri(rendered(figure, "svg"), "image/svg+xml"))
+        """In an <img>, where nothing in an SVG can run or fetch."""
+        # Its comments repeat each label, and a control character in one would make the XML unreadable.
+        svg = re.sub(rb"(?s)<!--.*?-->", b"", rendered(figure, "svg"))
+        return cls(title, data_uri(svg, "image/svg+xml"))
 
 
 class Picture(NamedTuple):
