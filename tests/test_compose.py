@@ -130,5 +130,11 @@ def test_the_services_own_commands_make_a_working_lab(services, make_home, tiny_
         done = user.run("submit", "edge-probe", "--model", tiny_bert, "--max-steps", 10, "--format", "json")
         assert json.loads(done.stdout)[0]["mlflow_run_id"] and "MLflow does not" not in done.stderr
         assert "copied 0 run(s)" in user.run("sync").stderr
-        assert {path.name for path in (folder / "mlflow/artifacts").rglob("*.*")} == {"model.zip", "layer_weights.png"}
+        assert {path.name for path in (folder / "mlflow/artifacts").rglob("*.*")} == {
+            "layer_weights.png",
+            "model.zip",
+            "metrics.csv",
+            "label_metrics.csv",
+            "layer_weights.csv",
+        }
         assert list((folder / "redis").rglob("appendonly*"))
