@@ -70,7 +70,7 @@ class Gallery:
         for picture, cell, real, nearest in zip(pictures, cells, reals, self.nearest(pictures), strict=True):
             mask = self.masks[next(place for place in (outline, real, nearest) if place is not None)]
             lab, near = rgb2lab(picture[mask]), self.cells[nearest]
-            mse, ssim, delta_e = (None, None, None) if real is None else _errors(picture, self.pictures[real], mask)
+            mse, ssim, delta_e = (None,) * 3 if real is None else _errors(picture, lab, self.pictures[real], mask)
             shade = float(lab[:, 0].mean()), float(np.hypot(lab[:, 1], lab[:, 2]).mean())
             colour, object_ = (int(own == other) if own else None for own, other in zip(cell, near, strict=True))
             names = near.colour or None, near.object or None
@@ -113,7 +113,9 @@ def mean_squared_error(drawn: Pixels, real: Pixels) -> float:
     return float(np.square(drawn.astype(np.int32) - real).mean() / 255**2)
 
 
-def _errors(drawn: Pixels, real: Pixels, mask: NDArray[np.bool_]) -> tuple[float, float, float]:
+def _errors(
+    drawn: Pixels, object_lab: NDArray[np.float64], real: Pixels, mask: NDArray[np.bool_]
+) -> tuple[float, float, float]:
     ssim = structural_similarity(drawn, real, channel_axis=-1, data_range=255)
-    delta_e = deltaE_ciede2000(rgb2lab(real[mask]), rgb2lab(drawn[mask])).mean()
+    delta_e = deltaE_ciede2000(rgb2lab(real[mask]), object_lab).mean()
     return mean_squared_error(drawn, real), float(ssim), float(delta_e)
