@@ -19,17 +19,18 @@ from benchmarks import winogrande
 from tests.support.probing import Recorder
 from tests.support.winograd import head_of
 from tracker.methods.mentions import template_of
-from workers.models.device import choose_device
+from workers.models.device import choose_device, choose_precision
 from workers.models.finetuning import Recipe
 from workers.winograd.grids import perturbed
 from workers.winograd.tuning import tune
 
 BATCH_SIZE = 16
+MIXED = choose_precision("auto", choose_device("auto")) == torch.bfloat16
 TRAINER = {
     "Trainer, defaults": {},
-    "Trainer, best": {"bf16": True, "train_sampling_strategy": "group_by_length", "optim": "adamw_torch_fused"},
+    "Trainer, best": {"bf16": MIXED, "train_sampling_strategy": "group_by_length", "optim": "adamw_torch_fused"},
 }
-OURS = {"tracker": torch.bfloat16, "tracker, float32": torch.float32}
+OURS = {"tracker": torch.bfloat16 if MIXED else torch.float32, "tracker, float32": torch.float32}
 
 
 def planted(split, count):
@@ -101,16 +102,14 @@ def main():
     options = parser.parse_args()
     if options.side:
         return one_side(options)
-    ours = None
-    for side in ("tracker", "Trainer, best", "tracker", "Trainer, defaults", "tracker, float32"):
+    results = {}
+    for side in ("Trainer, best", "tracker", "Trainer, defaults", *["tracker, float32"] * MIXED):
         command = [sys.executable, "-m", __spec__.name, *sys.argv[1:], "--side", side]
         output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-        seconds, curve, accuracy = json.loads(output.splitlines()[-1])
-        ours = seconds if side == "tracker" else ours
-        losses = " ".join(f"{loss:.3f}" for loss in curve)
-        print(
-            f"{side}: {seconds:.1f} s, {seconds / ours:.2f}x; loss by sixths {losses}; dev {accuracy:.0%}", flush=True
-        )
+        results[side] = json.loads(output.splitlines()[-1])
+    for side, (seconds, curve, accuracy) in results.items():
+        losses, ratio = " ".join(f"{loss:.3f}" for loss in curve), seconds / results["tracker"][0]
+        print(f"{side}: {seconds:.1f} s, {ratio:.2f}x; loss by sixths {losses}; dev {accuracy:.0%}")
     return None
 
 

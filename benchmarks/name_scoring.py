@@ -11,6 +11,7 @@ from benchmarks.winogrande import name_problems, pool
 from tests.support.winograd import head_of
 from tracker.methods.mentions import template_of
 from workers.models.device import choose_device
+from workers.models.kernels import keep_freed_memory
 from workers.winograd.grids import perturbed, score_grid
 from workers.winograd.inputs import quick_twin
 
@@ -37,6 +38,8 @@ def main():
     parser.add_argument("--batch-size", type=int, action="append", help="Of the baseline with dynamic padding.")
     parser.add_argument("--sample", type=int, default=64, help="Pairs of a grid that such a baseline scores.")
     options = parser.parse_args()
+    # As in a job's process. The baselines gain from it too.
+    keep_freed_memory()
     # A drawn head costs what a trained one does.
     plain = head_of(options.model, "cls", head_seed=0)
     plain.network.to(choose_device("auto"))

@@ -13,6 +13,7 @@ from tests.support.winograd import as_problems, head_of, planted_rows, save_mode
 from workers.models.batching import GroupedBatches
 from workers.models.finetuning import Recipe
 from workers.models.kernels import quick_kernels
+from workers.winograd.problems import Question
 from workers.winograd.tuning import p_above_chance, tune
 
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
@@ -49,6 +50,19 @@ def test_equals_a_plain_loop_on_the_same_batches(tmp_path):
         optimizer.step()
         schedule.step()
     assert [step for step, point in curves.items() if point["dev"]] == [10, 20]
+    tables = [each.get_input_embeddings().weight for each in (head.network, plain)]
+    torch.testing.assert_close(*tables, atol=1e-4, rtol=0)
+
+
+def test_validation_reads_trained_words_and_unseen_ones_as_the_stock_model_does(tmp_path):
+    head = head_of(save_model(tmp_path, "BertForMultipleChoice"), "cls")
+    train, dev = ([Question(f"Ann met Tom so _ was {word} .", "Ann", "Tom")] * 4 for word in ("red", "blue"))
+    train, dev, monitor = head.encode(train), head.encode(dev), Recorder()
+    before = head.network.get_input_embeddings().weight.clone()
+    tune(head, train, list("abcd"), dev, Recipe(0, 1e-2, 2, 2, torch.float32), monitor)
+    assert monitor.curves[4]["dev"]["loss"] == pytest.approx(np.logaddexp(0, -head.plain_margin(dev[0])), abs=1e-5)
+    moved = (head.network.get_input_embeddings().weight != before).any(1).nonzero()[:, 0].tolist()
+    assert set(moved) == set(train[0].first.ids) != set(dev[0].first.ids)
 
 
 def test_cls_head_learns_a_planted_rule_in_both_precisions(tmp_path):

@@ -8,7 +8,9 @@ from transformers import AutoTokenizer
 from tests.support.winograd import as_problems, head_of, planted_rows, reference_margin, save_model
 from tracker.errors import TrackerError
 from tracker.models.pinning import resolve_model
+from workers.models.folding import folded
 from workers.models.loading import save_pretrained
+from workers.models.packing import OncePerRow
 from workers.winograd.inputs import quick_twin
 from workers.winograd.names import NameFinder, frequent_names, name_problems
 from workers.winograd.problems import Question
@@ -61,6 +63,35 @@ def test_gradients_equal_the_stock_models(tmp_path, architecture, name):
 
     expected = torch.autograd.grad(sum(alone(each.first) - alone(each.second) for each in encoded), parameters)
     torch.testing.assert_close(found, expected, atol=2e-4, rtol=1e-3)
+
+
+def test_folded_attention_drops_what_the_stock_layer_does(tmp_path):
+    attention = head_of(save_model(tmp_path), "blank").network.bert.encoder.layer[-1].attention.self
+    for parameter in attention.parameters():
+        torch.nn.init.normal_(parameter, std=0.2)
+    states, positions = torch.randn(2, 5, attention.all_head_size), torch.tensor([[1, 3], [0, 2]])
+    mask, kept = torch.tensor([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]]), torch.tensor([2.0, 0, 2, 2, 0])
+    attention.dropout.forward = kept.mul
+    query, key, value = (
+        layer(states).unflatten(-1, (attention.num_attention_heads, -1)).transpose(1, 2)
+        for layer in (attention.query, attention.key, attention.value)
+    )
+    shares = (query @ key.mT / query.shape[-1] ** 0.5 + mask.log()[:, None, None]).softmax(-1)
+    expected = ((shares * kept) @ value).transpose(1, 2).flatten(2)[[[0], [1]], positions]
+    with folded(attention, positions, mask):
+        torch.testing.assert_close(attention(states)[0], expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_only_rows_that_are_equal_throughout_are_computed_once(dtype):
+    linear, sizes = torch.nn.Linear(8, 3, dtype=dtype), []
+    linear.register_forward_hook(lambda _, inputs, output: sizes.append(output.shape[:-1].numel()))
+    repeated = torch.randn(2, 8, dtype=dtype)[torch.tensor([[0, 1, 0], [1, 1, 0]])]
+    nearly = repeated.clone()
+    nearly[1, 1, -1] += 1
+    for states in (repeated, nearly):
+        torch.testing.assert_close(OncePerRow(linear)(states), linear(states))
+    assert sizes == [2, 6, 6, 6]
 
 
 def test_missing_head_is_never_made_up(tmp_path):

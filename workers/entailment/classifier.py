@@ -23,6 +23,7 @@ from workers.models.loading import has_segments, load_tokenizer, load_with_head,
 from workers.models.packing import quick_copy
 from workers.models.rows import pooled_logits
 from workers.models.training import Monitor
+from workers.models.vocabulary import only_words
 
 Floats = NDArray[np.float64]
 _LABELS = {0: "not_entailment", 1: "entailment"}
@@ -121,7 +122,8 @@ class Classifier:
             return functional.softplus(signs[batch].to(margins.device, non_blocking=True) * margins)
 
         lengths = np.array([len(each.ids) for each in train])
-        return fine_tune(self.network, lengths, np.arange(len(train)), losses, validate, recipe, monitor)
+        with only_words(self.network, self.sequencer.tokenizer, (each.ids for each in train)):
+            return fine_tune(self.network, lengths, np.arange(len(train)), losses, validate, recipe, monitor)
 
     def _margins(self, batch: Sequence[Encoded]) -> torch.Tensor:
         segments = [each.segments for each in batch] if has_segments(self.network) else None

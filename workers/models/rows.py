@@ -1,15 +1,17 @@
 """Running a stock model for only some positions' logits, which spares most of its last layer and of its head."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import nn
 from transformers import PreTrainedModel
 
+from workers.models.folding import at_positions, can_fold, folded
 from workers.models.graphs import Inputs, current_replayer
 
 # After attention, their last layer and their heads treat each position alone, and a pooler reads only the first.
-_BERT_LIKE = {"bert", "roberta", "xlm-roberta", "camembert", "electra"}
+BERT_LIKE = {"bert", "roberta", "xlm-roberta", "camembert", "electra"}
 
 
 def pooled_logits(network: PreTrainedModel, inputs: Inputs) -> torch.Tensor:
@@ -24,14 +26,18 @@ def logits_at(network: PreTrainedModel, inputs: Inputs, positions: torch.Tensor)
     """Of a language model, as (sequence, position, vocabulary). `positions` has a row a sequence."""
     cut = _after_last_attention(network) or network.get_output_embeddings()
     logits, was_cut = _logits(network, inputs, cut, positions)
-    return logits if was_cut else _rows(logits, positions)
+    return logits if was_cut else at_positions(logits, positions)
 
 
-def _after_last_attention(network: Any) -> nn.Module | None:
-    if network.config.model_type not in _BERT_LIKE or network.config.chunk_size_feed_forward:
-        return None
-    module: nn.Module = network.base_model.encoder.layer[-1].attention.output
-    return module
+def attentions(network: Any) -> list[Any]:
+    """Each layer's, of a BERT-like model. Of any other, none."""
+    if network.config.model_type not in BERT_LIKE or network.config.chunk_size_feed_forward:
+        return []
+    return [layer.attention for layer in network.base_model.encoder.layer]
+
+
+def _after_last_attention(network: PreTrainedModel) -> nn.Module | None:
+    return found[-1].output if (found := attentions(network)) else None
 
 
 def _logits(
@@ -51,16 +57,18 @@ def _cut_logits(
 ) -> tuple[torch.Tensor, bool]:
     """From the module `cut` on, only `positions` go through the model. Some models never call that module."""
     was_cut = False
+    attention = attentions(network)[-1].self if cut and cut is _after_last_attention(network) else None
+    folds = attention is not None and can_fold(attention)
 
     def keep_positions(_: nn.Module, arguments: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
         nonlocal was_cut
         was_cut = True
-        return tuple(_rows(states, positions) for states in arguments)
+        # Folded attention has cut the first, its own output, already.
+        return (*arguments[:folds], *(at_positions(states, positions) for states in arguments[folds:]))
 
-    with (cut or nn.Identity()).register_forward_pre_hook(keep_positions):
+    with ExitStack() as changes:
+        changes.enter_context((cut or nn.Identity()).register_forward_pre_hook(keep_positions))
+        if folds:
+            changes.enter_context(folded(attention, positions, inputs["attention_mask"]))
         logits = network(**inputs).logits
     return logits, was_cut
-
-
-def _rows(states: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
-    return states.gather(1, positions[:, :, None].expand(-1, -1, states.shape[-1]))

@@ -11,6 +11,7 @@ from torch.nn import functional
 from workers.models.batching import Indices
 from workers.models.finetuning import Recipe, fine_tune
 from workers.models.training import Monitor
+from workers.models.vocabulary import only_words
 from workers.winograd.heads import Encoded, Head, Margins
 
 
@@ -28,7 +29,9 @@ def tune(
         return {"accuracy": float(np.sign(margins).mean() + 1) / 2, "loss": mean_loss(margins)} if dev else {}
 
     lengths = np.array([each.length for each in train])
-    return fine_tune(head.network, lengths, np.unique(twins, return_inverse=True)[1], losses, validate, recipe, monitor)
+    families = np.unique(twins, return_inverse=True)[1]
+    with only_words(head.network, head.tokenizer, (sequence.ids for each in train for sequence in each.sequences)):
+        return fine_tune(head.network, lengths, families, losses, validate, recipe, monitor)
 
 
 def mean_loss(margins: Margins) -> float:
