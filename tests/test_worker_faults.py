@@ -1,18 +1,27 @@
 """A short form of each fault of benchmarks/soak.py, on real Celery workers."""
 
+import dataclasses
+import itertools
 import os
 import signal
 import threading
 import time
+from contextlib import closing
 
 import psycopg
 import pytest
 
-from tests.support.servers import PASSWORD, wait_until
+from tests.conftest import needing
+from tests.support.servers import PASSWORD, Redis, wait_until
 from tests.test_lifecycle import claim, expire, queued
+from tracker.errors import Unreachable
+from tracker.runs import lifecycle
 from tracker.runs.broker import Broker
 from tracker.runs.context import RunContext
+from tracker.schema.columns import Now
+from tracker.schema.runs import runs
 from tracker.settings import Settings
+from tracker.storage.database import Database
 
 
 def held_at_gate(lab, gate, *options):
@@ -83,6 +92,31 @@ def test_attempt_frozen_in_the_middle_of_its_results_blocks_nobody(db):
     with psycopg.connect(db.settings.database_url) as connection:
         assert connection.execute("select content from stored_artifacts").fetchall() == [(b"live",)]
     assert len(errors) == 1
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_frozen_holder_of_a_runs_row_is_passed_over_and_then_cut_off(db):
+    held, other = queued(db), queued(db)
+    for run_id in (held, other):
+        lifecycle.update(db, claim(db, run_id), lease_expires_at=Now(-1))
+    frozen = Database(dataclasses.replace(db.settings, heartbeat_seconds=0.1))
+    with pytest.raises(Unreachable), frozen.write() as connection:
+        connection.execute(runs.update().where(runs.c.id == held).values(phase="frozen"))
+        assert lifecycle.take_back(db) == [other]
+        assert wait_until(lambda: lifecycle.take_back(db), 30) == [held]
+
+
+def test_worker_tries_for_redis_more_than_celerys_100_times(tmp_path):
+    redis = needing(Redis)
+    redis.stop()
+    app, tries = Broker(Settings(tmp_path, broker_url=redis.url)).app, itertools.count(1)
+
+    def refused(*_):
+        if next(tries) == 150:
+            redis.start()
+
+    with closing(redis), app.connection_for_read() as connection:
+        assert connection.ensure_connection(refused, app.conf.broker_connection_max_retries, 0, 0, 0).connected
 
 
 def test_sigterm_hands_the_run_back_at_once_and_uncounted(lab, gate):

@@ -245,3 +245,27 @@ def test_a_busy_worker_holds_no_run_back_from_an_idle_one(lab, gate):
     lab.worker()
     lab.user.run("wait", 2, 3)
     assert lab.user.sql("select count(distinct worker), min(status) from runs") == [(2, "running")]
+
+
+def test_another_programs_celery_settings_and_the_users_modules_are_ignored(lab):
+    other = lab.redis.url.removesuffix("0") + "1"
+    variables = dict.fromkeys(("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL"), other)
+    variables |= {"CELERY_RESULT_BACKEND": "theirs", "CELERY_CONFIG_MODULE": "celeryconfig", "CELERY_LOADER": "default"}
+    for folder in (lab.user.cwd, lab.user.cwd.with_name("worker-1")):
+        folder.mkdir(exist_ok=True)
+        for name in ("celeryconfig", "workers", "tracker", "cli"):
+            (folder / f"{name}.py").write_text("raise SystemExit('the user’s own module was imported')")
+    lab.user.run("submit", "count", "--detach", **variables)
+    assert lab.redis.client.llen("tracker.any") == 1
+    lab.worker(**variables)
+    lab.assert_all_complete()
+    assert "db1" not in lab.redis.client.info("keyspace")
+
+
+def test_a_cancel_outlives_workers_and_a_job_can_start_processes(lab):
+    lab.user.run("submit", "count", "--fault", "pool", "--seed", 0, "--seed", 1, "--detach")
+    lab.user.run("cancel", 1)
+    lab.worker()
+    lab.user.run("wait", 2)
+    assert lab.user.sql("select status, attempts from runs order by id") == [("cancelled", 0), ("succeeded", 1)]
+    assert "the pool gave [1, 2]" in lab.user.log(2)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from celery import Celery
+from celery.loaders.app import AppLoader
 from kombu.exceptions import KombuError
 from redis.exceptions import AuthenticationError, RedisError
 
@@ -15,14 +16,31 @@ EXECUTE_TASK = "tracker.execute"
 _SOCKET_SECONDS = 1.5
 
 
+class _NoConfigModule(AppLoader):  # type: ignore[misc]
+    def read_configuration(self, env: str = "") -> None:
+        return None
+
+
+class _OwnCelery(Celery):  # type: ignore[misc]
+    """Deaf to the CELERY_ variables of some other program, which outrank an application's own settings."""
+
+    backend_cls = "disabled"
+
+    def __init__(self, url: str) -> None:
+        super().__init__("tracker", loader=_NoConfigModule, set_as_current=False, fixups=[])
+        self._url = url
+
+    def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_write(self._url, **options)
+
+    connection_for_read = connection_for_write
+
+
 class Broker:
     def __init__(self, settings: Settings) -> None:
         self._url = str(settings.broker_url)
-        self.app = Celery("tracker", set_as_current=False, fixups=[])
+        self.app = _OwnCelery(self._url)
         self.app.conf.update(
-            # These two outrank a CELERY_BROKER_URL meant for some other program.
-            broker_read_url=self._url,
-            broker_write_url=self._url,
             task_serializer="json",
             accept_content=["json"],
             task_ignore_result=True,

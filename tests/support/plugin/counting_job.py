@@ -1,5 +1,6 @@
 """A job with no model, registered as any plug-in is, that can be told to go slowly or to go wrong."""
 
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -24,7 +25,7 @@ class CountSpec(JobSpec):
     pause: float = 0.0
     # The job waits at its middle step for as long as this file exists.
     gate: str | None = None
-    fault: Literal["raise", "die", "exit", "nan", "chatter", "spawn", "leak"] | None = None
+    fault: Literal["raise", "die", "exit", "nan", "chatter", "spawn", "pool", "leak"] | None = None
     # The fault happens only while this file exists.
     fault_while: str | None = None
 
@@ -73,5 +74,8 @@ def go_wrong(fault, context):
         print("the last line")
     if fault == "spawn":
         subprocess.Popen([sys.executable, "-c", "import time; time.sleep(120)"])
+    if fault == "pool":
+        with multiprocessing.Pool(1) as pool:
+            print("the pool gave", pool.map(abs, [-1, -2]))
     if fault == "leak":
         raise ConnectionError(" ".join(value for name, value in os.environ.items() if name.endswith(("_URL", "_URI"))))
