@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.data import planted_records, write_jsonl
 from tests.support.reading import saved
-from tracker.datasets import catalogue, registry
+from tracker.datasets import catalogue, registry, side_by_side
 from tracker.datasets.records import SPLITS
 from tracker.errors import TrackerError, UserError
 from tracker.settings import Settings
@@ -179,3 +179,20 @@ def test_pull_downloads_the_pinned_commit_and_checks_it(db, shared, tmp_path, mo
             catalogue.pull(db, entry)
         server.shutdown()
     assert len(registry.all_versions(db)) == 1
+
+
+def test_tasks_staged_side_by_side_give_the_same_versions_and_errors(db, tmp_path, monkeypatch):
+    path, tasks = tmp_path / "trees.conllu", ["pos", "dependencies"]
+    tree = "1\tCats{0}\t_\tNOUN\tNNS\t_\t{1}\tnsubj\t_\t_\n2\tpurr\t_\tVERB\tVBP\t_\t0\troot\t_\t_\n\n"
+    path.write_text("".join(tree.format(number, 2) for number in range(150)))
+    alone = registry.add_datasets(db, "alone", tasks, {"train": [path]})
+    monkeypatch.setattr(side_by_side, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(side_by_side.os, "cpu_count", lambda: 2)
+    for (one, _), (other, _) in zip(alone, registry.add_datasets(db, "both", tasks, {"train": [path]}), strict=True):
+        assert (one.sha256, one.details) == (other.sha256, other.details)
+        first, second = ([each[1:] for each in registry.load_examples(db, of, "train")] for of in (one, other))
+        assert first == second != []
+    path.write_text(tree.format(0, 2) + tree.format(1, 7))
+    with pytest.raises(UserError, match=r"line 4: the head is '7'.*Nothing was imported"):
+        registry.add_datasets(db, "broken", tasks, {"train": [path]})
+    assert len(registry.all_versions(db)) == 4 and not list(db.settings.home.glob(".*.staging"))

@@ -1,11 +1,15 @@
 """The tracker as users install it: outside the checkout, and beside modules of their own with our packages' names."""
 
+import re
 import shutil
 import site
 import subprocess
 import sys
+import tomllib
 import venv
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -36,3 +40,11 @@ def test_installed_from_a_git_url_it_probes_and_reports(home, tiny_bert, tmp_pat
     script = "import tracker; tracker.Tracker().report('report.html'); print(tracker.__file__)"
     assert run(folder / "bin/python", "-c", script).startswith(str(packages))
     assert "Edge probing" in (home.cwd / "report.html").read_text()
+
+
+def test_make_pins_a_torch_that_the_package_allows_and_nothing_needs_torchvision():
+    wanted = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    ranges = {each.name: each.specifier for each in wanted}
+    (pinned,) = re.findall(r"^torch==(.+)", (ROOT / "constraints.txt").read_text(), re.M)
+    assert pinned in ranges["torch"] and "==" not in str(ranges["torch"]) and "torchvision" not in ranges
+    assert not list(ROOT.glob("*.lock"))

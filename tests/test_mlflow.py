@@ -3,12 +3,16 @@ import os
 import re
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import psutil
 import pytest
 import requests
+from hypothesis import given
+from hypothesis import strategies as st
 from mlflow.entities import ViewType
+from mlflow.utils import validation
 from playwright.sync_api import expect
 
 from tests.support.predictions import record
@@ -16,11 +20,16 @@ from tests.support.servers import free_port, listens, wait_until
 from tests.support.tiny_models import save_bert
 from tests.test_lifecycle import claim
 from tests.test_submit import ids
+from tracker.errors import UserError
 from tracker.mlflow_view import connection, copy_state
 from tracker.mlflow_view.copier import MlflowCopier
+from tracker.mlflow_view.server import serve
+from tracker.mlflow_view.store import by_key
 from tracker.runs.context import LayerWeight, RunContext
 from tracker.runs.deletion import delete_runs
 from tracker.runs.queries import run_details
+from tracker.settings import Settings
+from tracker.storage.store import open_database
 
 
 @pytest.fixture
@@ -144,6 +153,37 @@ def test_more_and_longer_values_than_a_batch_takes_reach_a_server(db, mlflow_ser
     assert len(copy.data.metrics) == 1003 and copy.data.params["recall_100"] == "x" * 5000
 
 
+@given(st.lists(st.text("a./_@$ 猫\n", max_size=5) | st.text("./a", min_size=238, max_size=260), unique=True))
+def test_any_names_get_different_keys_that_mlflow_takes(names):
+    keyed = by_key({name: name for name in names})
+    assert sorted(keyed.values()) == sorted(names)
+    for each in keyed:
+        validation._validate_metric(each, 0.5, 0, 0)
+
+
+def test_trackers_own_database_is_kept_from_mlflow(db, no_runner):
+    run_id = count(db)
+    db.settings = dataclasses.replace(db.settings, mlflow_uri=db.url.render_as_string(hide_password=False))
+    assert "tracker's own database" in MlflowCopier(db, "tester").sync_pending()[run_id]
+    with pytest.raises(UserError, match="tracker's own database"):
+        serve(db.settings, free_port())
+    assert run_details(open_database(db.settings), run_id).run["status"] == "succeeded"
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_file_store_that_mlflow_refuses_changes_no_status(db, tmp_path):
+    run_id = count(db)
+    db.settings = dataclasses.replace(db.settings, mlflow_uri=(tmp_path / "mlruns").as_uri())
+    assert "filesystem" in MlflowCopier(db, "tester").sync_pending()[run_id]
+    assert run_details(db, run_id).run["status"] == "succeeded"
+
+
+def test_clients_that_open_a_new_store_at_once_share_one(tmp_path):
+    with ThreadPoolExecutor(3) as pool:
+        made = pool.map(lambda name: connection.open_client(Settings(tmp_path)).create_experiment(name), "abc")
+    assert sorted(made) == ["1", "2", "3"]
+
+
 def test_copier_that_died_before_recording_its_run_leaves_no_second(db, client, monkeypatch):
     run_id = count(db)
     with monkeypatch.context() as patched:
@@ -219,6 +259,9 @@ def test_ui_overlays_models_and_draws_runs_of_a_moved_home(make_home, tiny_bert,
     page.wait_for_function("[...document.images].some(image => image.naturalWidth === 832)")
     assert {urlsplit(url).hostname for url in page.requested} - {None} == {"127.0.0.1"}
 
+    assert requests.get(experiment.url, headers={"Host": "elsewhere.test"}, timeout=30).status_code == 403
+    # MLflow's command and one server process: no further workers, and no runner of jobs.
+    assert len(psutil.Process(server.pid).children(recursive=True)) == 1
     sockets = [each for process in home.processes() for each in process.net_connections()]
     assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
     assert {each.raddr.ip for each in sockets if each.raddr} <= {"127.0.0.1"}

@@ -7,11 +7,17 @@ from pathlib import Path
 
 import pytest
 
+from tests.test_lifecycle import queued
 from tracker.datasets import catalogue, registry
 from tracker.errors import TrackerError, UserError
+from tracker.mlflow_view import copy_state
+from tracker.runs import lifecycle
+from tracker.schema.columns import one_of
+from tracker.schema.datasets import stored_groups
+from tracker.schema.results import metrics
 from tracker.settings import Settings
 from tracker.storage import store
-from tracker.storage.database import Database
+from tracker.storage.database import Database, bulk_insert
 from tracker.storage.query import read_only_query
 
 CONTRACT = {
@@ -136,3 +142,26 @@ def test_write_ahead_log_only_on_a_local_disk(tmp_path, monkeypatch, network, mo
     monkeypatch.setattr(store, "_on_network_disk", lambda path: network)
     with store.open_database(Settings(tmp_path)).read() as connection:
         assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == mode
+
+
+def test_a_result_needs_its_run(db):
+    with pytest.raises(TrackerError, match=r"(?i)foreign key"), db.write() as connection:
+        bulk_insert(connection, metrics, [(1, "test", "f1", 0.5)])
+
+
+def test_rows_of_unequal_length_are_never_shifted_into_each_other(db):
+    with pytest.raises((ValueError, TrackerError)), db.write() as connection:
+        bulk_insert(connection, stored_groups, [(1, "a", 2), ("b",)])
+
+
+def test_more_runs_can_be_named_than_a_statement_takes_parameters(db):
+    run_id, many = queued(db), range(1, 260_000)
+    copy_state.record_failure(db, "down", many)
+    assert lifecycle.cancel(db, many) == [run_id]
+
+
+def test_text_in_a_long_list_stays_text(db):
+    name = "100% ':x' \\ %(a)s ?"
+    with db.write() as connection:
+        bulk_insert(connection, stored_groups, [(1, name), (2, "other")])
+    assert db.rows(stored_groups.select().where(one_of(stored_groups.c.name, [name]))) == [(1, name)]

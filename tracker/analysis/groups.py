@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from tracker.errors import UserError
 from tracker.runs.queries import check_runs, in_experiment
+from tracker.schema.columns import one_of
 from tracker.schema.runs import runs
 from tracker.storage.database import Database
 
@@ -37,9 +38,10 @@ def chosen_runs(db: Database, experiment: str | None = None, run_ids: Sequence[i
     if experiment is not None:
         raise UserError("Name runs or an experiment, not both.")
     check_runs(db, run_ids)
-    for run in db.rows(sa.select(runs.c.id, runs.c.status).where(runs.c.id.in_(run_ids), runs.c.status != "succeeded")):
+    named = one_of(runs.c.id, run_ids)
+    for run in db.rows(sa.select(runs.c.id, runs.c.status).where(named, runs.c.status != "succeeded")):
         raise UserError(f"Run {run.id} has no results: its status is {run.status}.")
-    return runs.c.id.in_(run_ids)
+    return named
 
 
 def grouped(db: Database, chosen: sa.ColumnElement[bool]) -> list[Group]:

@@ -4,20 +4,21 @@ import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, fields
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import sqlalchemy as sa
 
 from tracker.datasets.formats.reading import ReadOptions
 from tracker.datasets.records import Example, Target, split_labels, text_hash
+from tracker.datasets.side_by_side import stage_tasks
 from tracker.datasets.sources import find_sources
-from tracker.datasets.staging import Staged, Staging, scratch_database
+from tracker.datasets.staging import Staged
 from tracker.datasets.tasks import TASKS, task_named
 from tracker.errors import UserError, excerpt
-from tracker.schema.columns import Now, metadata
+from tracker.schema.columns import Now, metadata, one_of
 from tracker.schema.datasets import datasets, stored_examples, stored_groups, stored_targets
 from tracker.schema.runs import runs
 from tracker.storage.database import Database, bulk_insert
@@ -73,20 +74,17 @@ def add_datasets(
         raise UserError(f"{excerpt(name)} cannot name a data set. Use up to 100 letters, digits and . _ + / -")
     if not any(files.values()):
         raise UserError("No files were given. Name at least one with --train, --dev or --test.")
-    chosen = {task.name: task for task in map(task_named, tasks)}
-    with ExitStack() as scratch_files:
+    chosen = list(dict.fromkeys(task_named(task).name for task in tasks))
+    with TemporaryDirectory(".staging", ".", db.settings.home) as scratch:
         try:
             options = options or ReadOptions()
-            if (options.positive or options.premise_first) and list(chosen) != ["entailment"]:
+            if (options.positive or options.premise_first) and chosen != ["entailment"]:
                 raise UserError("--positive and --premise-first are for --task entailment.")
             of_captions = options.caption is not None or options.where or options.colour_column or options.object_column
-            if of_captions and list(chosen) != ["captions"]:
+            if of_captions and chosen != ["captions"]:
                 raise UserError("--caption, --where, --colour-column and --object-column are for --task captions.")
-            sources, notes = find_sources(files, list(chosen), options.reader)
-            staged = {}
-            for task in chosen.values():
-                scratch = scratch_files.enter_context(scratch_database(db.settings.home))
-                staged[task.name] = Staging(task, scratch, sources[task.name], options, notes)
+            sources, notes = find_sources(files, chosen, options.reader)
+            staged = stage_tasks(Path(scratch), sources, options, notes)
         except UserError as error:
             raise UserError(f"{error} Nothing was imported.") from error
         with db.write(lock=DATASETS) as connection:
@@ -152,11 +150,12 @@ def register(
         bulk_insert(connection, metadata.tables[parts], ((example_id, *each.parts) for example_id, each in numbered))
     else:
         target_rows = (
-            (example_id, number, *spans[0], *(spans[1] if len(spans) > 1 else (None, None)), label)
+            (example_id, number, *sum(spans, ()), label)
             for example_id, example in numbered
             for number, (spans, label) in enumerate(example.targets)
         )
-        bulk_insert(connection, stored_targets, target_rows)
+        # SQLite's driver takes longer over a None than over the rest of a row.
+        bulk_insert(connection, stored_targets, target_rows, ("start2", "end2") if details["spans"] == 1 else ())
     return Dataset(id=dataset_id, **values), True
 
 
@@ -201,7 +200,12 @@ def matching(db: Database, reference: str) -> list[Dataset]:
 
 
 def load_examples(
-    db: Database, dataset: Dataset, split: str, limit: int | None = None, keys: Sequence[str] | None = None
+    db: Database,
+    dataset: Dataset,
+    split: str,
+    limit: int | None = None,
+    keys: Sequence[str] | None = None,
+    first_parts: int | None = None,
 ) -> Iterator[Example]:
     """A split in file order. With `limit`, a sample that no seed changes and that a higher limit includes."""
     parts = TASKS[dataset.task].parts
@@ -210,7 +214,7 @@ def load_examples(
         examples = examples.order_by(stored_examples.c.id)
         if parts:
             example_id, *columns = metadata.tables[parts].c
-            joined = examples.add_columns(*columns).where(example_id == stored_examples.c.id)
+            joined = examples.add_columns(*columns[:first_parts]).where(example_id == stored_examples.c.id)
             yield from (
                 Example(id_, key, text, (), label, tuple(rest)) for id_, key, text, label, *rest in db.rows(joined)
             )
@@ -233,7 +237,7 @@ def _stretches(
             yield columns.id.between(start, min(last, start + _EXAMPLES_AT_ONCE - 1)) & (columns.split == split)
         return
     if keys is not None:
-        chosen = chosen.where(columns.example.in_(keys))
+        chosen = chosen.where(one_of(columns.example, keys))
     ids = sorted(row.id for row in db.rows(chosen.order_by(columns.draw, columns.id).limit(limit)))
     for start in range(0, len(ids), _EXAMPLES_AT_ONCE):
         yield columns.id.in_(ids[start : start + _EXAMPLES_AT_ONCE])

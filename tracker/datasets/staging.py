@@ -6,18 +6,17 @@ import marshal
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import replace
+from contextlib import closing
+from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from tracker.datasets.formats import READERS
 from tracker.datasets.formats.reading import Reading, ReadOptions
-from tracker.datasets.records import LABEL_SEPARATOR, MAX_NAME_CHARACTERS, SPLITS, Record, Span, join_labels, text_hash
+from tracker.datasets.records import LABEL_SEPARATOR, MAX_NAME_CHARACTERS, SPLITS, Record, Span, text_hash
 from tracker.datasets.sources import Source
-from tracker.datasets.tasks import Task
+from tracker.datasets.tasks import TASKS, Task
 from tracker.errors import FileError, TrackerError, UserError, excerpt
 
 DEV_SHARE = 0.15
@@ -39,19 +38,34 @@ class Staged(NamedTuple):
     parts: tuple[Any, ...]
 
 
-@contextmanager
-def scratch_database(folder: Path) -> Iterator[sqlite3.Connection]:
-    try:
-        with TemporaryDirectory(".staging", ".", folder) as own, closing(sqlite3.connect(Path(own, "db"))) as scratch:
-            scratch.executescript(_SCRATCH)
-            yield scratch
-    except sqlite3.OperationalError as error:
-        raise TrackerError(f"Cannot hold the examples in {folder}: {error}. Nothing was imported.") from error
-
-
+@dataclass(frozen=True)
 class Staging:
-    """Holds checked examples in a scratch database, so that memory does not grow with a corpus."""
+    """Checked examples, held in a scratch database so that memory does not grow with a corpus."""
 
+    path: Path
+    sha256: str
+    details: dict[str, Any]
+
+    def __iter__(self) -> Iterator[Staged]:
+        with closing(sqlite3.connect(self.path)) as scratch:
+            yield from _examples(scratch)
+
+
+def stage(task: str, path: Path, sources: Sequence[Source], options: ReadOptions, notes: Sequence[str]) -> Staging:
+    try:
+        with closing(sqlite3.connect(path)) as scratch, scratch:
+            scratch.executescript(_SCRATCH)
+            return Staging(path, *_Stager(TASKS[task], scratch, sources, options, notes).describe())
+    except sqlite3.OperationalError as error:
+        raise TrackerError(f"Cannot hold the examples in {path.parents[1]}: {error}. Nothing was imported.") from error
+
+
+def _examples(scratch: sqlite3.Connection) -> Iterator[Staged]:
+    for split, key, packed in scratch.execute("SELECT split, key, packed FROM staged ORDER BY rowid"):
+        yield Staged(split, key, *marshal.loads(packed))
+
+
+class _Stager:
     def __init__(
         self,
         task: Task,
@@ -77,11 +91,6 @@ class Staging:
             raise UserError(f"No example has the label {' or '.join(map(excerpt, options.positive))} of --positive.")
         if self._sizes["train"] and self._train_is_labelled and not self._sizes["dev"]:
             self._choose_dev()
-        self.sha256, self.details = self._describe()
-
-    def __iter__(self) -> Iterator[Staged]:
-        for split, key, packed in self._scratch.execute("SELECT split, key, packed FROM staged ORDER BY rowid"):
-            yield Staged(split, key, *marshal.loads(packed))
 
     def _stage(self, sources: Sequence[Source], options: ReadOptions) -> None:
         reading = Reading(self._task.name, options)
@@ -116,7 +125,7 @@ class Staging:
 
     def _add(self, split: str, record: Record, reading: Reading) -> None:
         self._sizes[split] += 1
-        targets = [(target.spans, join_labels(target.labels)) for target in record.targets]
+        targets = [(spans, LABEL_SEPARATOR.join(labels)) for spans, labels in record.targets]
         # A sentence with targets has a label of its own only when it has just one.
         label = targets[0][1] if len(targets) == 1 else record.label
         own_hash = text_hash(record.text)
@@ -181,11 +190,11 @@ class Staging:
         if moved:
             self._notes.append(f"There is no dev split, so {moved:,} train examples ({DEV_SHARE:.0%}) became dev.")
 
-    def _describe(self) -> tuple[str, dict[str, Any]]:
+    def describe(self) -> tuple[str, dict[str, Any]]:
         digests = {split: hashlib.sha256() for split in SPLITS}
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         empty_parts: Counter[int] = Counter()
-        for split, key, text, targets, label, parts in self:
+        for split, key, text, targets, label, parts in _examples(self._scratch):
             # A picture counts by the hash of its pixels beside it, since the bytes of a PNG vary with its encoder.
             texts = [part for part in parts if not isinstance(part, bytes)]
             digests[split].update(json.dumps([key, text, label, texts] if parts else [key, text, targets]).encode())

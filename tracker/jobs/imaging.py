@@ -127,8 +127,8 @@ class ImageGenerateSpec(JobSpec):
 
 def _train_captions(submission: Submission, dataset: Dataset, limit: int | None) -> list[tuple[str, Cell]]:
     def load() -> list[tuple[str, Cell]]:
-        examples = registry.load_examples(submission.db, dataset, "train", limit)
-        return [(example.text, Cell(*example.parts[:2])) for example in examples]
+        examples = registry.load_examples(submission.db, dataset, "train", limit, first_parts=len(Cell._fields))
+        return [(example.text, Cell(*example.parts)) for example in examples]
 
     return submission.once(("captions", dataset.id, limit), load)
 

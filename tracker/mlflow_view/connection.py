@@ -1,15 +1,20 @@
 """Where MLflow keeps things, and the environment that keeps it quiet, private and quick to give up."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import sqlalchemy as sa
+
 from tracker.files import locked, replacing
+from tracker.schema.datasets import stored_examples
 from tracker.settings import Settings
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+NOT_OUR_DATABASE = "MLFLOW_TRACKING_URI names tracker's own database. Give MLflow another, or unset it"
 _ALWAYS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_DISABLE_AGENT_HINT": "true"}
 _UNLESS_SET = {
     # Left alone, one call to a dead server stalls for minutes. The copy is tried again anyway.
@@ -39,10 +44,23 @@ def open_client(settings: Settings) -> "MlflowClient":
     prepare_environment()
     from mlflow import MlflowClient
 
+    if names_our_database(settings):
+        # As MLflow's own errors, it fails the copy and nothing else.
+        raise ValueError(NOT_OUR_DATABASE)
     with locked(settings.home / "mlflow.lock"):
         if not settings.mlflow_uri and not _database_file(settings).exists():
             _create_database(_database_file(settings))
         return MlflowClient(tracking_uri(settings))
+
+
+def names_our_database(settings: Settings) -> bool:
+    """MLflow would make its tables among ours, and then neither program could open the database."""
+    uri = settings.mlflow_uri or ""
+    # One that cannot be opened is MLflow's to make, or to complain of.
+    with suppress(sa.exc.SQLAlchemyError, ImportError, ValueError):
+        if uri.startswith(("sqlite", "postgresql")):
+            return sa.inspect(sa.create_engine(uri, poolclass=sa.NullPool)).has_table(stored_examples.name)
+    return False
 
 
 def _create_database(path: Path) -> None:

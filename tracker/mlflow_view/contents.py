@@ -1,7 +1,6 @@
 """What MLflow shows of one run."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 
 from tracker.datasets import registry
-from tracker.mlflow_view.store import MlflowStore, Series, key, milliseconds
+from tracker.mlflow_view.store import MlflowStore, Series, by_key, milliseconds
 from tracker.runs.queries import RunDetails, rows_of
 from tracker.schema import results
 from tracker.storage.database import Database
@@ -51,23 +50,19 @@ def series(db: Database, details: RunDetails) -> dict[str, Series]:
     run_id = details.run["id"]
     found: dict[str, Series] = defaultdict(dict)
     for point in rows_of(db, results.metric_history, run_id=run_id):
-        found[key(f"curve/{point.split}_{point.name}")][point.step] = point.value, milliseconds(point.logged_at)
-    if details.run["status"] != "succeeded":
-        return found
-    at = milliseconds(details.run["finished_at"])
-    for split, values in details.metrics.items():
-        found |= {key(f"{split}_{name}"): {0: (value, at)} for name, value in values.items()}
-    for layer in details.layer_weights:
-        found[LAYER_CURVE][layer["layer"]] = layer["weight"], at
-    for row in rows_of(db, results.layer_metrics, run_id=run_id):
-        found[key(f"{row.split}_by_layer/{row.name}")][row.layer] = row.value, at
-    for row in rows_of(db, results.label_metrics, run_id=run_id, name="f1"):
-        name = key(f"{row.split}_label_f1/{re.sub(r'/|^[.]', '_', row.label)}")
-        # PRP$ and PRP# come to the same key.
-        while name in found:
-            name += "_"
-        found[name] = {0: (row.value, at)}
-    return found
+        found[f"curve/{point.split}_{point.name}"][point.step] = point.value, milliseconds(point.logged_at)
+    if details.run["status"] == "succeeded":
+        at = milliseconds(details.run["finished_at"])
+        for split, values in details.metrics.items():
+            found |= {f"{split}_{name}": {0: (value, at)} for name, value in values.items()}
+        for layer in details.layer_weights:
+            found[LAYER_CURVE][layer["layer"]] = layer["weight"], at
+        for row in rows_of(db, results.layer_metrics, run_id=run_id):
+            found[f"{row.split}_by_layer/{row.name}"][row.layer] = row.value, at
+        for row in rows_of(db, results.label_metrics, run_id=run_id, name="f1"):
+            # To MLflow a slash starts a folder, so one in a label becomes a mark that its key leaves out.
+            found[f"{row.split}_label_f1/{row.label.replace('/', '|')}"] = {0: (row.value, at)}
+    return by_key(found)
 
 
 def files(db: Database, run_id: int) -> Iterator[tuple[str, bytes]]:

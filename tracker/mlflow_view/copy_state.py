@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tracker.schema.columns import Now
+from tracker.schema.columns import Now, one_of
 from tracker.schema.mlflow_view import mlflow_parents, mlflow_removals
 from tracker.schema.runs import runs
 from tracker.storage.database import Database
@@ -54,7 +54,7 @@ def unlock_all(db: Database, dead_holder: str) -> None:
 
 def record_failure(db: Database, cause: str, run_ids: Sequence[int] | None = None) -> None:
     """Note why these runs, or all that are behind, could not be copied."""
-    failed = sa.select(runs.c.id).where(BEHIND if run_ids is None else runs.c.id.in_(run_ids))
+    failed = sa.select(runs.c.id).where(BEHIND if run_ids is None else one_of(runs.c.id, run_ids))
     with db.write() as connection:
         unlocked = failed.with_for_update(skip_locked=True, key_share=True)
         connection.execute(runs.update().where(runs.c.id.in_(unlocked)).values(copy_error=cause))
@@ -71,9 +71,8 @@ def adopt(db: Database, run_id: int, expected: str | None, mlflow_run_id: str) -
 def mark_behind(db: Database, run_ids: Sequence[int]) -> None:
     """For runs that MLflow has lost."""
     with db.write() as connection:
-        for start in range(0, len(run_ids), 10_000):
-            lost = runs.c.id.in_(run_ids[start : start + 10_000])
-            connection.execute(runs.update().where(lost).values(changes=runs.c.changes + 1, copy_error=None))
+        lost = one_of(runs.c.id, run_ids)
+        connection.execute(runs.update().where(lost).values(changes=runs.c.changes + 1, copy_error=None))
 
 
 def parent_id(db: Database, family: str) -> str | None:

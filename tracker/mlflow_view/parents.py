@@ -12,10 +12,10 @@ import sqlalchemy as sa
 from tracker.analysis.groups import chosen_runs
 from tracker.analysis.summary import Summary, moments, summarise
 from tracker.mlflow_view import contents, copy_state
-from tracker.mlflow_view.store import MlflowStore, Series, key, milliseconds
+from tracker.mlflow_view.store import MlflowStore, Series, by_key, milliseconds
 from tracker.runs.lifecycle import UNFINISHED
 from tracker.runs.parameters import digest, param_text
-from tracker.schema.columns import Now
+from tracker.schema.columns import Now, one_of
 from tracker.schema.results import stored_layer_weights
 from tracker.schema.runs import runs
 from tracker.storage.database import Database
@@ -154,9 +154,11 @@ class Parents:
     def _means(self, summary: Summary, counted: list[int]) -> dict[str, Series]:
         """A mean has the name of the seeds' own metric, so that both stand in one column and on one chart."""
         at = milliseconds(self._db.rows(sa.select(Now()))[0][0])
-        samples = {(key(f"{split}_{name}"), 0): sample for (split, name), sample in summary.samples[0].items()}
+        keyed = by_key({f"{split}_{name}": sample for (split, name), sample in summary.samples[0].items()})
+        samples = {(name, 0): sample for name, sample in keyed.items()}
         weights = stored_layer_weights.c
-        for layer, weight in self._db.rows(sa.select(weights.layer, weights.weight).where(weights.run_id.in_(counted))):
+        of_counted = sa.select(weights.layer, weights.weight).where(one_of(weights.run_id, counted))
+        for layer, weight in self._db.rows(of_counted):
             samples.setdefault((contents.LAYER_CURVE, layer), []).append(weight)
         series: dict[str, Series] = defaultdict(dict, seeds={0: (len(counted), at)})
         for (name, step), sample in samples.items():

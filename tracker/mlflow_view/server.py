@@ -35,6 +35,8 @@ def start_page(settings: Settings) -> str:
 
 def serve(settings: Settings, port: int) -> NoReturn:
     """Become MLflow's server, so that signals reach it directly."""
+    if connection.names_our_database(settings):
+        raise UserError(f"{connection.NOT_OUR_DATABASE}.")
     connection.prepare_environment()
     environment = os.environ | {
         # In the environment, since a command line, with any password in it, is visible to every user.

@@ -6,9 +6,10 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from tracker.files import replacing
 from tracker.mlflow_view import connection
@@ -26,6 +27,7 @@ _TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
 
 # A metric's points: step -> (value, milliseconds since 1970).
 Series = dict[int, tuple[float, int]]
+T = TypeVar("T")
 
 
 class MlflowStore:
@@ -80,7 +82,9 @@ class MlflowStore:
             elif name in held.metrics:
                 present = {step for step, (value, _) in own.items() if value == held.metrics[name]}
             points += [Metric(name, value, at, step) for step, (value, at) in own.items() if step not in present]
-        params, tags = ({key(n): text[:_MAX_VALUE_CHARACTERS] for n, text in each.items()} for each in (params, tags))
+        params, tags = (
+            {name: text[:_MAX_VALUE_CHARACTERS] for name, text in by_key(each).items()} for each in (params, tags)
+        )
         new_params = [Param(name, text) for name, text in params.items() if name not in held.params]
         new_tags = [RunTag(name, text) for name, text in tags.items() if held.tags.get(name, "") != text]
         if points or new_params or new_tags:
@@ -148,8 +152,18 @@ class MlflowStore:
 
 
 def key(name: str) -> str:
-    """MLflow allows only letters, digits and a few marks in a key."""
-    return re.sub(r"[^\w /.:-]", "_", name)[:_MAX_NAME_CHARACTERS]
+    """MLflow allows only letters, digits and a few marks in a key, and it has to be a plain relative path."""
+    allowed = re.sub(r"[^\w /.:-]", "_", name)[:_MAX_NAME_CHARACTERS]
+    return re.sub(r"(^|(?<=/))[./]|/$|^$", "_", re.sub("/(?=/)", "_", allowed))
+
+
+def by_key(named: Mapping[str, T]) -> dict[str, T]:
+    """Names that come to one key, as PRP$ and PRP# do, are numbered from the second on."""
+    keyed: dict[str, T] = {}
+    for name in sorted(named, key=lambda name: (key(name) != name, name)):
+        numbered = (key(name) + f"_{number}" * (number > 1) for number in count(1))
+        keyed[next(each for each in numbered if each not in keyed)] = named[name]
+    return keyed
 
 
 def milliseconds(moment: datetime) -> int:

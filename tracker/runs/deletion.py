@@ -14,6 +14,7 @@ from tracker.runs import dispatch, lifecycle
 from tracker.runs.artifact_store import ArtifactStore, run_folder
 from tracker.runs.queries import check_runs, listed_ids
 from tracker.schema import metadata
+from tracker.schema.columns import one_of
 from tracker.schema.mlflow_view import mlflow_parents, mlflow_removals
 from tracker.schema.runs import runs
 from tracker.storage.database import Database
@@ -39,7 +40,7 @@ def delete_runs(db: Database, run_ids: Sequence[int], with_dependents: bool = Fa
 
 
 def _doomed(connection: sa.Connection, run_ids: Sequence[int], with_dependents: bool) -> Sequence[Any]:
-    family = sa.select(runs.c.id).where(runs.c.id.in_(run_ids)).cte("family", recursive=True)
+    family = sa.select(runs.c.id).where(one_of(runs.c.id, run_ids)).cte("family", recursive=True)
     family = family.union(sa.select(runs.c.id).join(family, runs.c.parent_id == family.c.id))
     wanted = sa.select(runs, copy_state.UNLOCKED.label("unlocked")).where(runs.c.id.in_(sa.select(family.c.id)))
     doomed = connection.execute(wanted.order_by(runs.c.id).with_for_update(of=runs)).mappings().all()
@@ -61,8 +62,8 @@ def _delete_rows(db: Database, run_ids: Sequence[int], with_dependents: bool) ->
         numbers = [run["id"] for run in doomed]
         for table in reversed(metadata.sorted_tables):
             if "run_id" in table.c:
-                connection.execute(table.delete().where(table.c.run_id.in_(numbers)))
-        connection.execute(runs.delete().where(runs.c.id.in_(numbers)))
+                connection.execute(table.delete().where(one_of(table.c.run_id, numbers)))
+        connection.execute(runs.delete().where(one_of(runs.c.id, numbers)))
         for run in doomed:
             _restore_replaced(connection, run)
         _tell_mlflow(db, connection, doomed)
@@ -87,6 +88,6 @@ def _tell_mlflow(db: Database, connection: sa.Connection, doomed: Sequence[Any])
             connection.execute(runs.update().where(runs.c.id == left, runs.c.changes > 0).values(**lifecycle.CHANGED))
         elif connection.execute(mlflow_parents.delete().where(mlflow_parents.c.family == family.uuid)).rowcount:
             gone[family.uuid] = family.experiment
-    connection.execute(mlflow_removals.delete().where(mlflow_removals.c.uuid.in_(gone)))
+    connection.execute(mlflow_removals.delete().where(one_of(mlflow_removals.c.uuid, gone)))
     for uuid, experiment in gone.items():
         connection.execute(mlflow_removals.insert().values(uuid=uuid, experiment=experiment))

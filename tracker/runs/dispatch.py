@@ -10,6 +10,7 @@ from tracker.models import folders
 from tracker.models.pinning import Model
 from tracker.runs import lifecycle, local, roster
 from tracker.runs.queues import ANY_WORKER, GPU_WORKERS
+from tracker.schema.columns import one_of
 from tracker.schema.runs import runs
 from tracker.storage.database import Database
 
@@ -23,7 +24,7 @@ def announce(db: Database, run_ids: Sequence[int]) -> None:
         return
     for remark in roster.unserved(db, run_ids):
         log.info("%s", remark)
-    if ready := lifecycle.claimable(db, [ANY_WORKER, GPU_WORKERS], among=runs.c.id.in_(run_ids)):
+    if ready := lifecycle.claimable(db, [ANY_WORKER, GPU_WORKERS], among=one_of(runs.c.id, run_ids)):
         from tracker.runs.broker import Broker
 
         try:
@@ -43,7 +44,7 @@ def keep_going(db: Database) -> None:
 def retry(db: Database, run_ids: Sequence[int]) -> list[int]:
     """Queue failed and cancelled runs again, with the runs that failed only for want of them. Returns all of those."""
     if db.settings.broker_url:
-        stopped = sa.select(runs.c.request).where(runs.c.id.in_(run_ids), runs.c.status != "succeeded")
+        stopped = sa.select(runs.c.request).where(one_of(runs.c.id, run_ids), runs.c.status != "succeeded")
         for model in {Model.from_json(row.request["model"]) for row in db.rows(stopped) if row.request["model"]}:
             folders.carry(db, model.weights)
     with db.write(lock=lifecycle.QUEUEING) as connection:

@@ -5,6 +5,7 @@ import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -150,9 +151,8 @@ def _named_dataset(db: Database, reference: str) -> Dataset:
 def _metrics(rows: Sequence[Prediction], task: str | None) -> Metrics:
     measured: Metrics = {}
     for split in {row.split for row in rows if row.label is not None}:
-        outcomes = Outcomes.of(
-            *zip(*(row[3:6] for row in rows if row.split == split and row.label is not None), strict=True)
-        )
+        labelled = (row for row in rows if row.split == split and row.label is not None)
+        outcomes = Outcomes.of(*zip(*map(attrgetter("label", "prediction", "score"), labelled), strict=True))
         for tally in tallies([outcomes], np.zeros_like(outcomes.codes), task):
             measured |= {(split, name): float(value) for name, (value,) in tally.observed().items()}
     return measured

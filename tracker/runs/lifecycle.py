@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from tracker.errors import redact
 from tracker.runs.logs import append_log
 from tracker.runs.queues import DEVICES, queue_for
-from tracker.schema.columns import Now
+from tracker.schema.columns import Now, one_of
 from tracker.schema.runs import runs
 from tracker.settings import Settings
 from tracker.storage.database import Database
@@ -168,13 +168,13 @@ def take_back(db: Database, abandoned_queue: str | None = None) -> list[int]:
     with db.write() as connection:
         unlocked = sa.select(runs.c.id).where(lost).with_for_update(skip_locked=True, key_share=True)
         run_ids = connection.scalars(unlocked).all()
-        return _move(connection, runs.c.id.in_(run_ids), "Back in the queue: its worker is gone.", status="queued")
+        return _move(connection, one_of(runs.c.id, run_ids), "Back in the queue: its worker is gone.", status="queued")
 
 
 def cancel(db: Database, run_ids: Sequence[int]) -> list[int]:
     """Stop unfinished runs. Their checkpoints stay, so a retry resumes them."""
     with db.write() as connection:
-        unfinished = runs.c.id.in_(run_ids) & runs.c.status.in_(UNFINISHED)
+        unfinished = one_of(runs.c.id, run_ids) & runs.c.status.in_(UNFINISHED)
         cancelled = _move(connection, unfinished, "Cancelled.", status="cancelled", finished_at=Now())
     fail_orphans(db)
     return cancelled
@@ -198,13 +198,13 @@ def requeue(
     own_queue = sa.case({name: queue_for(settings, name) for name in DEVICES}, value=runs.c.device)
     queue = queue_for(settings, device) if device else own_queue
     waits_elsewhere = (runs.c.status == "queued") & (runs.c.queue != queue)
-    stopped = runs.c.id.in_(run_ids) & (runs.c.status.in_(_STOPPED) | waits_elsewhere)
+    stopped = one_of(runs.c.id, run_ids) & (runs.c.status.in_(_STOPPED) | waits_elsewhere)
     generation = _move(connection, stopped, "Queued again.", **fresh, queue=queue, device=device or runs.c.device)
     moved = []
     while generation:
         moved += generation
         # A child of a run that had not succeeded has never started, so it failed only for want of its parent.
-        children = runs.c.parent_id.in_(generation) & (runs.c.status == "failed")
+        children = one_of(runs.c.parent_id, generation) & (runs.c.status == "failed")
         generation = _move(connection, children, "Queued again, with its parent.", **fresh, queue=own_queue)
     _fail_orphans(connection)
     return moved

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from tracker.errors import UserError, suggest
 from tracker.runs.lifecycle import STATUSES
+from tracker.schema.columns import one_of
 from tracker.schema.datasets import stored_examples
 from tracker.schema.results import metrics, stored_artifacts, stored_layer_weights, stored_scores
 from tracker.schema.runs import run_experiments, run_notes, run_params, run_provenance, runs
@@ -36,7 +37,7 @@ class RunDetails:
 
 def check_runs(db: Database, run_ids: Sequence[int]) -> None:
     possible = [run_id for run_id in run_ids if 0 < run_id < 2**31]
-    known = {row.id for row in db.rows(sa.select(runs.c.id).where(runs.c.id.in_(possible)))}
+    known = {row.id for row in db.rows(sa.select(runs.c.id).where(one_of(runs.c.id, possible)))}
     if unknown := [run_id for run_id in run_ids if run_id not in known]:
         raise UserError(f"There is no run {unknown[0]}. `tracker runs` lists them.")
 
@@ -74,7 +75,7 @@ def list_runs(
     """Runs, oldest first, each with its headline metrics."""
     query = sa.select(runs.c.headline, *runs.c[LISTED]).where(in_experiment(db, experiment)).order_by(runs.c.id)
     if run_ids is not None:
-        query = query.where(runs.c.id.in_(run_ids))
+        query = query.where(one_of(runs.c.id, run_ids))
     if status is not None:
         if status.lower() not in STATUSES:
             raise UserError(f"Unknown status '{status}'. {suggest(status, STATUSES)}")
@@ -117,6 +118,7 @@ def run_details(db: Database, run_id: int) -> RunDetails:
 def notes_of(db: Database, run_ids: Sequence[int]) -> dict[str, list[int]]:
     """What these runs cut, skipped or chose, each remark with the runs that made it."""
     notes: dict[str, list[int]] = {}
-    for row in db.rows(sa.select(run_notes).where(run_notes.c.run_id.in_(run_ids)).order_by(*run_notes.primary_key)):
+    of_these = sa.select(run_notes).where(one_of(run_notes.c.run_id, run_ids))
+    for row in db.rows(of_these.order_by(*run_notes.primary_key)):
         notes.setdefault(row.text, []).append(row.run_id)
     return notes

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from tracker.runs.lifecycle import UNFINISHED
 from tracker.runs.queues import ANY_WORKER, GPU_WORKERS
-from tracker.schema.columns import Now
+from tracker.schema.columns import Now, one_of
 from tracker.schema.runs import runs
 from tracker.schema.workers import workers
 from tracker.storage.database import Database
@@ -50,7 +50,7 @@ def unserved(db: Database, run_ids: Sequence[int] | None = None) -> list[str]:
     group = (runs.c.queue, runs.c.kind, runs.c.job_version)
     waiting = sa.select(*group).where(runs.c.status == "queued", runs.c.queue.in_((ANY_WORKER, GPU_WORKERS)))
     if run_ids is not None:
-        waiting = waiting.where(runs.c.id.in_(run_ids))
+        waiting = waiting.where(one_of(runs.c.id, run_ids))
     slots, remarks = live_slots(db), []
     for queue, kind, version in db.rows(waiting.distinct().order_by(*group)):
         serving = [slot for slot in slots if queue in slot.queues]

@@ -16,7 +16,7 @@ from tracker.runs import experiments, lifecycle
 from tracker.runs.parameters import param_text
 from tracker.runs.plan import Plan, check_size, plan_runs
 from tracker.runs.queues import queue_for
-from tracker.schema.columns import Now
+from tracker.schema.columns import Now, one_of
 from tracker.schema.runs import run_params, run_provenance, runs
 from tracker.storage.database import Database, bulk_insert
 
@@ -63,7 +63,7 @@ def submit(db: Database, jobs: Sequence[Job], force: bool = False, device: str =
             joined = list(dict.fromkeys(job.experiments or [job.kind]))
             earlier = _existing(connection, plans)
             replaced = {key: earlier.pop(key).id for key in earlier.keys() - submitted.keys()} if force else {}
-            connection.execute(runs.update().where(runs.c.id.in_(replaced.values())).values(identity=None))
+            connection.execute(runs.update().where(one_of(runs.c.id, replaced.values())).values(identity=None))
             new = [plan for plan in plans if plan.identity not in earlier]
             sweep = uuid4().hex if len({plan.setting for plan in new}) > 1 else None
             shared = {"experiment": joined[0], "queue": queue, "device": device, "sweep": sweep}
@@ -127,7 +127,7 @@ def _existing(connection: sa.Connection, plans: Sequence[Plan]) -> dict[str, Any
     known = sa.select(*_KNOWN)
     return {
         row.identity: row
-        for row in connection.execute(known.where(runs.c.identity.in_([plan.identity for plan in plans])))
+        for row in connection.execute(known.where(one_of(runs.c.identity, [plan.identity for plan in plans])))
     }
 
 

@@ -11,6 +11,7 @@ from tracker.errors import Unreachable
 from tracker.mlflow_view import copy_state
 from tracker.runs import dispatch, roster
 from tracker.runs.lifecycle import UNFINISHED
+from tracker.schema.columns import one_of
 from tracker.schema.mlflow_view import mlflow_removals
 from tracker.schema.runs import runs
 from tracker.storage.database import Database
@@ -34,7 +35,7 @@ def watch(db: Database, run_ids: Sequence[int]) -> Iterator[list[RunState]]:
     """Give the unfinished runs several times a second, until there are none. A runner that dies is started again."""
     down_since = None
     while True:
-        waiting = sa.select(*runs.c[RunState._fields]).where(runs.c.id.in_(run_ids), runs.c.status.in_(UNFINISHED))
+        waiting = sa.select(*runs.c[RunState._fields]).where(one_of(runs.c.id, run_ids), runs.c.status.in_(UNFINISHED))
         try:
             states = [RunState(*row) for row in db.rows(waiting.order_by(runs.c.id))]
             if states:
@@ -57,7 +58,7 @@ def watch(db: Database, run_ids: Sequence[int]) -> Iterator[list[RunState]]:
 
 def wait_for_copies(db: Database, run_ids: Sequence[int]) -> str | None:
     """Give the copy to MLflow a moment to catch up. Returns why it has not, if so."""
-    return _wait_for_mlflow(db, sa.select(runs.c.copy_error).where(runs.c.id.in_(run_ids), copy_state.BEHIND))
+    return _wait_for_mlflow(db, sa.select(runs.c.copy_error).where(one_of(runs.c.id, run_ids), copy_state.BEHIND))
 
 
 def wait_for_removals(db: Database) -> str | None:

@@ -1,5 +1,6 @@
 """Column types, and the database's own clock."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -25,6 +26,11 @@ BIG_ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def run_key() -> sa.Column[int]:
     return sa.Column("run_id", sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)
+
+
+def one_of(column: sa.ColumnElement[Any], values: Iterable[object]) -> sa.ColumnElement[bool]:
+    """IN, for a list of any length: a statement takes only 65,535 parameters in PostgreSQL, and 32,766 in SQLite."""
+    return column.in_(sa.bindparam(None, list(values), column.type, expanding=True, literal_execute=True))
 
 
 class Now(FunctionElement[datetime]):

@@ -4,6 +4,7 @@ import sqlite3
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from tracker.settings import Settings
 
 _SQLITE_BUSY_SECONDS = 600
 _POSTGRESQL_CONNECT_SECONDS = 5
+_ROWS_A_STATEMENT = 100
 # Connection faults, shutdowns, too many connections, and the end of an idle transaction.
 _PASSING_SQLSTATES = ("08", "57P", "53300", "25P03")
 
@@ -85,15 +87,23 @@ class Database:
             raise TrackerError(f"The database at {self} failed: {cause}.") from error
 
 
-def bulk_insert(connection: sa.Connection, table: sa.Table, rows: Iterable[Sequence[object]]) -> None:
+def bulk_insert(
+    connection: sa.Connection, table: sa.Table, rows: Iterable[Sequence[object]], without: Collection[str] = ()
+) -> None:
     """Stream rows, given in the order of the table's columns, by the fastest route that the database has."""
-    columns = ", ".join(f'"{column.name}"' for column in table.columns)
+    given = [column for column in table.columns if column.name not in without]
+    columns = ", ".join(f'"{column.name}"' for column in given)
     cursor: Any = connection.connection.cursor()
     driver_error = connection.dialect.loaded_dbapi.Error
     try:
         if connection.dialect.name == "sqlite":
-            marks = ", ".join("?" * len(table.columns))
-            cursor.executemany(f"INSERT INTO {table.name} ({columns}) VALUES ({marks})", rows)
+            holds_files = any(isinstance(column.type, sa.LargeBinary) for column in given)
+            insert, marks = f"INSERT INTO {table.name} ({columns}) VALUES", f"({', '.join('?' * len(given))})"
+            rows = iter(rows)
+            while some := list(islice(rows, 1 if holds_files else _ROWS_A_STATEMENT)):
+                if set(map(len, some)) != {len(given)}:
+                    raise ValueError(f"A row of {table.name} needs {len(given)} values.")
+                cursor.execute(f"{insert} {', '.join([marks] * len(some))}", list(chain.from_iterable(some)))
         else:
             with cursor.copy(f"COPY {table.name} ({columns}) FROM STDIN") as copy:
                 for row in rows:

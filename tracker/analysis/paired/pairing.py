@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from tracker.analysis.paired.measures import Outcomes
 from tracker.analysis.paired.resampling import Counts, Floats
+from tracker.datasets.records import SPLITS
 from tracker.errors import UserError, excerpt
 from tracker.schema.datasets import stored_examples, stored_groups, stored_options, stored_pictures
 from tracker.schema.imaging import stored_images
@@ -54,7 +55,7 @@ def paired_scores(db: Database, runs: Sequence[Any], split: str | None) -> Paire
             scored = [first, *(_in_order_of(db, first, each, name) for each in others)]
             by_data = {each.run.dataset_id: each for each in scored}
             return Paired(name, scored, min((_groups(db, each) for each in by_data.values()), key=np.max))
-    held = {run.id: [name for name in ("train", "dev", "test") if _has_scores(db, run, name)] for run in runs}
+    held = {run.id: [name for name in SPLITS if _has_scores(db, run, name)] for run in runs}
     for run in runs:
         if not held[run.id]:
             raise UserError(f"Run {run.id} ({run.kind}) has no example scores with answers, so it cannot be compared.")

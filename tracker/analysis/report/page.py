@@ -16,6 +16,7 @@ from tracker.analysis.report.sections import sections
 from tracker.errors import UserError
 from tracker.runs.artifacts import write_out
 from tracker.runs.queries import in_experiment, listed_ids
+from tracker.schema.columns import one_of
 from tracker.schema.datasets import datasets
 from tracker.schema.runs import run_notes, run_params, run_provenance, runs
 from tracker.storage.database import Database
@@ -42,7 +43,7 @@ def write_report(db: Database, out: Path, experiment: str | None = None, run_ids
         title=experiment or "Results",
         written=datetime.now(UTC),
         version=tracker.__version__,
-        sections=list(sections(db, runs.c.id.in_(numbers))),
+        sections=list(sections(db, one_of(runs.c.id, numbers))),
         runs=found,
         facts=_facts(db, numbers),
         datasets=db.rows(used),
@@ -58,7 +59,7 @@ def _facts(db: Database, run_ids: Sequence[int]) -> dict[str, dict[int, dict[Any
     for table in (run_params, run_provenance, run_notes):
         facts[table.name] = defaultdict(dict)
         for run_id, name, value in db.plain_rows(
-            table.select().where(table.c.run_id.in_(run_ids)).order_by(*table.primary_key)
+            table.select().where(one_of(table.c.run_id, run_ids)).order_by(*table.primary_key)
         ):
             facts[table.name][run_id][name] = value
     return facts

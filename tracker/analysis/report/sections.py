@@ -14,6 +14,7 @@ from tracker.analysis.summary import summarise
 from tracker.analysis.table import Table
 from tracker.analysis.winograd.studies import name_studies, problem_grid
 from tracker.runs.queries import listed_ids, rows_of
+from tracker.schema.columns import one_of
 from tracker.schema.datasets import stored_examples, stored_options, stored_pictures
 from tracker.schema.imaging import stored_images
 from tracker.schema.results import stored_artifacts
@@ -41,7 +42,7 @@ def _grids(db: Database, run_ids: Sequence[int]) -> Iterator[Block]:
 
 
 def _has_grids(db: Database, run_ids: Sequence[int]) -> bool:
-    return bool(db.rows(sa.select(stored_problems.c.run_id).where(stored_problems.c.run_id.in_(run_ids)).limit(1)))
+    return bool(db.rows(sa.select(stored_problems.c.run_id).where(one_of(stored_problems.c.run_id, run_ids)).limit(1)))
 
 
 def _top_examples(db: Database, run_ids: Sequence[int]) -> Iterator[Block]:
