@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
+from io import StringIO
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -18,7 +19,8 @@ from tracker.text import printable, say, spreadsheet_text
 if TYPE_CHECKING:
     from tracker.analysis.table import Table
 
-_ROWS_THAT_SET_WIDTHS = 2000
+# The first so many set a table's widths.
+_ROWS_AT_ONCE = 2000
 _WIDEST_PADDING = 80
 T = TypeVar("T")
 
@@ -63,16 +65,18 @@ def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Form
     """Streams: no more than the first rows are ever held."""
     rows = iter(rows)
     # Read before anything is printed, so that a query that fails at once leaves stdout empty.
-    first = list(islice(rows, _ROWS_THAT_SET_WIDTHS))
+    first = list(islice(rows, _ROWS_AT_ONCE))
+    batches = chain([first] * bool(first), iter(lambda: list(islice(rows, _ROWS_AT_ONCE)), []))
     if form is Format.table:
-        _print_table(columns, first, rows)
+        _print_table(columns, first, batches)
     elif form is Format.csv:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
         cell = _csv_cell_for_terminal if sys.stdout.isatty() else _csv_cell
-        writer.writerows(map(cell, row) for row in chain([columns], first, rows))
+        for batch in chain([[columns]], batches):
+            csv.writer(text := StringIO(), lineterminator="\n").writerows(_converted(cell, batch))
+            sys.stdout.write(text.getvalue())
     else:
         keys = _distinct(columns)
-        print_json(dict(zip(keys, map(_plain, row), strict=True)) for row in chain(first, rows))
+        print_json(dict(zip(keys, row, strict=True)) for batch in batches for row in _converted(_plain, batch))
 
 
 def print_for_paper(table: "Table", form: PaperFormat) -> None:
@@ -154,12 +158,12 @@ def _width(text: str) -> int:
     return cell_len(text)
 
 
-def _print_table(columns: Sequence[str], first: list[Sequence[Any]], rest: Iterator[Sequence[Any]]) -> None:
+def _print_table(columns: Sequence[str], first: list[Sequence[Any]], batches: Iterable[list[Sequence[Any]]]) -> None:
     """A column at a time, since most columns repeat a few values."""
     pads = [_padder(name, [row[place] for row in first]) for place, name in enumerate(columns)]
     header = [pad(name) for pad, name in zip(pads, columns, strict=True)]
     print("  ".join(header).rstrip(), "  ".join("-" * _width(cell) for cell in header), sep="\n")
-    for rows in chain([first] * bool(first), iter(lambda: list(islice(rest, _ROWS_THAT_SET_WIDTHS)), [])):
+    for rows in batches:
         padded = (_each(pad, values) for pad, values in zip(pads, zip(*rows, strict=True), strict=True))
         print("\n".join(map(str.rstrip, map("  ".join, zip(*padded, strict=True)))))
 
@@ -173,6 +177,18 @@ def _padder(name: str, values: Sequence[Any]) -> Callable[[Any], str]:
         return room + cell if is_numeric else cell + room
 
     return pad
+
+
+def _converted(convert: Callable[[Any], Any], rows: Sequence[Sequence[Any]]) -> Iterator[tuple[Any, ...]]:
+    """A column at a time. `convert` must leave finite numbers as they are."""
+
+    def column(values: Sequence[Any]) -> Iterable[Any]:
+        kinds = set(map(type, values))
+        if kinds <= {int, float} and math.isfinite(sum(values)):
+            return values
+        return _each(convert, values) if kinds <= {str, type(None)} else map(convert, values)
+
+    return zip(*map(column, zip(*rows, strict=True)), strict=True)
 
 
 def _each(convert: Callable[[Any], T], values: Sequence[Any]) -> Iterator[T]:
