@@ -5,26 +5,18 @@ import re
 import subprocess
 import sys
 
-# With the options that docs/performance.md was measured with.
+# Each one's module, with the options that docs/performance.md was measured with.
 BENCHMARKS = {
-    "startup": "",
-    "readers": "",
-    "compare": "",
-    "many_runs": "",
-    "workers": "",
-    "edge_probe": "--time-steps 1000",
-    "many_probes": "--steps 2000",
-    "scale": "",
-    "fine_tuning": "",
-    "entailment": "",
-    "mining_scale": "",
-    "name_scoring": "--problems 2",
-    "screening": "",
-    "grid_storage": "",
-    "influence": "",
-    "image_training": "--epochs 10",
-    "soak": "",
+    command.split()[0]: command
+    for command in (
+        *("startup", "readers", "compare", "many_runs", "workers", "name_scoring --problems 2", "fine_tuning"),
+        *("entailment", "mining_scale", "screening", "grid_storage", "influence", "image_training --epochs 10", "soak"),
+        *("edge_probe --time-steps 1000", "many_probes --steps 2000", "scale"),
+    )
 }
+BENCHMARKS["edge_probe_pos"] = (
+    "edge_probe --dataset ud-english-ewt/pos --max-steps 12000 --baseline cached-sorted --time-steps 1000"
+)
 _RATIO = re.compile(r"[:,] [\d.,]+x\b")
 
 
@@ -37,7 +29,7 @@ def main():
     ratios, failed = [], []
     for name in names:
         print(f"\n== {name}", flush=True)
-        command = [sys.executable, "-u", "-m", f"benchmarks.{name}", *BENCHMARKS[name].split()]
+        command = [sys.executable, "-u", "-m", *f"benchmarks.{BENCHMARKS[name]}".split()]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             for line in process.stdout:
                 print(line, end="", flush=True)

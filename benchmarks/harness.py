@@ -21,12 +21,14 @@ from tracker.storage.store import open_database
 
 BIN = Path(sys.executable).parent
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+# Containers often set the last two, which slow both sides in a way that a user's shell does not.
+_NOT_INHERITED = ("TRACKER_", "MLFLOW_", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
 
 
 class Home:
     def __init__(self, folder, **variables):
         self.folder = Path(folder)
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("TRACKER_", "MLFLOW_"))}
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
         mirror = os.environ.get("TRACKER_DATA_MIRROR") or (str(SHARED) if SHARED.is_dir() else "")
         self.environment = inherited | {
             "TRACKER_HOME": str(folder),

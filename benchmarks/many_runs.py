@@ -35,6 +35,7 @@ IN_MLFLOW = {
 COMMANDS = [
     *("logs 7", "artifacts 7", "wait 7", "status", "data list", "data show planted", "compare 1 6"),
     *("compare --a 1-5 --b 6-10", "table probing", "table confusion 1", "summary --format markdown"),
+    *("summary --format json", "runs --format json", "cache", "submit edge-probe --dry-run --model {tiny}"),
     *("figure layer-weights 1 6 --out figure.png", "report 1 2 6 7 --out report.html", "retry --failed", "cancel 7"),
 ]
 QUERY = "select label, avg(correct) from example_scores where run_id = 7 group by label"
@@ -110,7 +111,7 @@ def main():
             store = f"MLFLOW_TRACKING_URI={fill_mlflow(home)}"
             theirs = {name: home.seconds("env", store, sys.executable, "-c", code) for name, code in IN_MLFLOW.items()}
         for command in (*IN_MLFLOW, *COMMANDS):
-            words = command.replace("--out ", f"--out={home.folder}/").split()
+            words = command.format(tiny=home.folder / "tiny").replace("--out ", f"--out={home.folder}/").split()
             ours = home.seconds(BIN / "tracker", *words, repeats=3 if command in theirs else 1)
             show(f"{database}: {command}{', against MLflow' * (command in theirs)}", ours, theirs.get(command))
         show(f"{database}: sql", home.seconds(BIN / "tracker", "sql", QUERY))
