@@ -11,12 +11,20 @@ from typing import Any
 import torch
 from torch import nn
 
+# In a narrower model, the extra calls cost more than the products that they save.
+_LEAST_WIDTH = 128
+
+
+def products_dominate(attention: Any) -> bool:
+    """Whether it pays to spend calls on sparing some. A GPU takes the stock path."""
+    return attention.all_head_size >= _LEAST_WIDTH and next(attention.parameters()).device.type == "cpu"
+
 
 def can_fold(attention: Any) -> bool:
     """Not while something listens to the layers that would go uncalled, as influence does."""
     skipped = (attention.key, attention.value)
     plain = all(type(layer) is nn.Linear and not layer._forward_hooks for layer in skipped)
-    return plain and not attention.is_decoder and attention.key.weight.device.type == "cpu"
+    return plain and not attention.is_decoder and products_dominate(attention)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
+from workers.models.folding import products_dominate
 from workers.models.kernels import has_onednn, onednn_linear
 from workers.models.rows import attentions
 
@@ -61,7 +62,7 @@ def pack_linear_layers(network: nn.Module, family: str, but: Collection[nn.Modul
 def quick_copy(network: PreTrainedModel) -> PreTrainedModel:
     """For scoring. It shares the weights, and `network` stays the stock model, which can be trained and saved."""
     quick = copy.deepcopy(network, {id(each): each for each in network.parameters()})
-    layers = [each.self for each in attentions(quick)] if quick.device.type == "cpu" else []
+    layers = [each.self for each in attentions(quick) if products_dominate(each.self)]
     # The last attention is folded, which takes its plain weights.
     pack_linear_layers(quick, quick.config.model_type, but=(layers[-1].key, layers[-1].value) if layers else ())
     if len(layers) > 1:
