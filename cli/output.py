@@ -75,8 +75,10 @@ def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Form
             csv.writer(text := StringIO(), lineterminator="\n").writerows(_converted(cell, batch))
             sys.stdout.write(text.getvalue())
     else:
-        keys = _distinct(columns)
-        print_json(dict(zip(keys, row, strict=True)) for batch in batches for row in _converted(_plain, batch))
+        encode = _json_encoder()
+        shape = ", ".join(f"{encode(key).replace('%', '%%')}: %s" for key in _distinct(columns)).join("{}")
+        texts = (_converted(lambda value: encode(_plain(value)), batch) for batch in batches)
+        _print_json_list(",\n".join(map(shape.__mod__, batch)) for batch in texts)
 
 
 def print_for_paper(table: "Table", form: PaperFormat) -> None:
@@ -85,12 +87,19 @@ def print_for_paper(table: "Table", form: PaperFormat) -> None:
 
 
 def print_json(objects: Iterable[Mapping[str, Any]]) -> None:
-    encode = json.JSONEncoder(default=_plain, ensure_ascii=not _is_utf8_pipe()).encode
+    _print_json_list(map(_json_encoder(), objects))
+
+
+def _print_json_list(items: Iterable[str]) -> None:
     separator = "[\n"
-    for each in objects:
-        sys.stdout.write(separator + encode(each))
+    for each in items:
+        sys.stdout.write(separator + each)
         separator = ",\n"
     print("[]" if separator == "[\n" else "\n]")
+
+
+def _json_encoder() -> Callable[[Any], str]:
+    return json.JSONEncoder(default=_plain, ensure_ascii=not _is_utf8_pipe()).encode
 
 
 def _is_utf8_pipe() -> bool:
@@ -180,7 +189,7 @@ def _padder(name: str, values: Sequence[Any]) -> Callable[[Any], str]:
 
 
 def _converted(convert: Callable[[Any], Any], rows: Sequence[Sequence[Any]]) -> Iterator[tuple[Any, ...]]:
-    """A column at a time. `convert` must leave finite numbers as they are."""
+    """A column at a time. Finite numbers may be left as they are, since `str` spells them for every format."""
 
     def column(values: Sequence[Any]) -> Iterable[Any]:
         kinds = set(map(type, values))

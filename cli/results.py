@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from cli.options import ChosenRuns, Experiment, Metrics, Run
-from cli.output import Format, FormatOption, PaperFormat, command_group, print_for_paper, print_records, print_rows
+from cli.output import Format, FormatOption, PaperFormat, command_group, print_for_paper, print_rows
 from tracker.analysis.summary import summarise
 from tracker.errors import UserError
 from tracker.runs.artifacts import export_artifact
@@ -57,6 +57,7 @@ def summary(
     if form in (PaperFormat.markdown, PaperFormat.latex):
         print_for_paper(found.table(every_metric=bool(metric)), form)
         return
-    if not (records := found.records()):
+    if not any(found.samples):
         say("There are no succeeded runs to summarise.")
-    print_records(records, Format(form), found.columns, found.brief_columns)
+    columns = found.brief_columns if form is PaperFormat.table else found.columns
+    print_rows(columns, found.rows(columns), Format(form))

@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -21,6 +22,13 @@ _DESCRIBING = ("kind", "model", "dataset", "dataset_version", "options")
 _MEASURED = ("split", "metric", "mean", "sd", "n", "runs")
 # By split and name, a value a seed.
 Samples = dict[tuple[str, str], list[float]]
+
+
+class Moments(NamedTuple):
+    mean: float
+    # The sample standard deviation, if there are several.
+    sd: float | None
+    n: int
 
 
 @dataclass(frozen=True)
@@ -40,17 +48,24 @@ class Summary:
 
     @property
     def brief_columns(self) -> list[str]:
-        """Without what would be the same on every line and is seldom of interest."""
-        return [*self._telling_columns, *_MEASURED]
+        """Without what would be empty throughout, or the same on every line and seldom of interest."""
+        described = self._described()
+        filled = (name for name in self._telling_columns if any(each[name] not in (None, "") for each in described))
+        has_sd = any(len(group.run_ids) > 1 for group in self.groups)
+        return [*filled, *(name for name in _MEASURED if has_sd or name != "sd")]
 
     def records(self) -> list[dict[str, Any]]:
-        """One for each setting and metric. `sd` is the sample standard deviation, and None for a single run."""
-        records = []
+        columns = self.columns
+        return [dict(zip(columns, row, strict=True)) for row in self.rows(columns)]
+
+    def rows(self, columns: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+        """One for each setting and metric, given `columns` or `brief_columns`."""
+        describing = columns[: columns.index("split")]
+        chosen = attrgetter(*(name for name in Moments._fields if name in columns))
         for described, group, samples in zip(self._described(), self.groups, self.samples, strict=True):
-            run_ids = ",".join(map(str, group.run_ids))
-            for (split, name), sample in sorted(samples.items()):
-                records.append({**described, "split": split, "metric": name, **moments(sample), "runs": run_ids})
-        return records
+            setting, run_ids = tuple(map(described.get, describing)), (",".join(map(str, group.run_ids)),)
+            for metric in sorted(samples):
+                yield setting + metric + chosen(moments(samples[metric])) + run_ids
 
     def table(self, every_metric: bool = False) -> Listing:
         """For a paper: a row a setting and split. By default it has only the metrics that listings of runs show."""
@@ -126,11 +141,10 @@ def summarise(
     return Summary(groups, differences(groups, taken=(*_DESCRIBING, *_MEASURED)), samples)
 
 
-def moments(sample: list[float]) -> dict[str, Any]:
+def moments(sample: list[float]) -> Moments:
     n = len(sample)
     mean = math.fsum(sample) / n
-    sd = math.dist(sample, [mean] * n) / math.sqrt(n - 1) if n > 1 else None
-    return {"mean": mean, "sd": sd, "n": n}
+    return Moments(mean, math.dist(sample, [mean] * n) / math.sqrt(n - 1) if n > 1 else None, n)
 
 
 def _is_in_options(name: str, groups: Sequence[Group], apart: Sequence[dict[str, Any]]) -> bool:
@@ -140,7 +154,7 @@ def _is_in_options(name: str, groups: Sequence[Group], apart: Sequence[dict[str,
 def _as_text(sample: list[float] | None) -> str | None:
     if not sample:
         return None
-    mean, sd, _ = moments(sample).values()
+    mean, sd, _ = moments(sample)
     if mean > 1 and mean.is_integer() and not sd:
         return f"{mean:.0f}"
     form = ".2f" if abs(mean) > 1 else ".2g" if 0 < abs(mean) < 1e-3 else ".4f"

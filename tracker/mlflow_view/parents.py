@@ -162,10 +162,10 @@ class Parents:
             samples.setdefault((contents.LAYER_CURVE, layer), []).append(weight)
         series: dict[str, Series] = defaultdict(dict, seeds={0: (len(counted), at)})
         for (name, step), sample in samples.items():
-            found = moments(sample)
-            series[name][step] = found["mean"], at
-            if found["sd"] is not None:
-                series[f"{name}_sd"][step] = found["sd"], at
+            mean, sd, _ = moments(sample)
+            series[name][step] = mean, at
+            if sd is not None:
+                series[f"{name}_sd"][step] = sd, at
         return series
 
 
@@ -187,8 +187,7 @@ def _files(db: Database, summary: Summary, run_ids: list[int]) -> Iterator[tuple
     """The summary, and the study's tables and figures across these runs."""
     from tracker.analysis.papers import across_runs
 
-    columns = summary.columns
-    yield "summary.csv", csv_bytes([columns, *([record[name] for name in columns] for record in summary.records())])
+    yield "summary.csv", csv_bytes([summary.columns, *summary.rows(summary.columns)])
     if len(summary.groups) > _MOST_SETTINGS_DRAWN:
         return
     tables, figures = across_runs(db, summary.groups[0].kind, run_ids)

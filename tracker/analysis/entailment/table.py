@@ -30,7 +30,7 @@ def _record(contenders: Contenders, row: Contender) -> dict[str, Any]:
     record = {"model": row.model, "input_format": row.params.get("input_format")}
     record |= {"dataset": row.runs[0].dataset, "split": row.split}
     record |= {name: fmean(sample) if (sample := row.sample(name)) else None for name in _MEASURES}
-    record |= {f"{name}_sd": moments(row.sample(name) or [0])["sd"] for name in ("f1", "average_precision")}
+    record |= {f"{name}_sd": moments(row.sample(name) or [0]).sd for name in ("f1", "average_precision")}
     tests = [_against(contenders, row, other) for other in contenders.against]
     record["marks"] = "".join(mark for mark, (worse, _) in zip(MARKS, tests, strict=False) if worse)
     record |= {f"p_against_{other.runs[0].id}": p for other, (_, p) in zip(contenders.against, tests, strict=True)}

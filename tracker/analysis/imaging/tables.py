@@ -28,7 +28,7 @@ def images(settings: Sequence[Trained]) -> Listing:
     records = [
         {"model": each.model, "dataset": each.group.dataset, "split": split, "drawn_by": drawn_by}
         | {name: _mean(each.metrics.get((split, prefix + name))) for name in _FORMS}
-        | {"mse_sd": moments(each.metrics[split, f"{prefix}mse"])["sd"], "n": len(each.group.run_ids)}
+        | {"mse_sd": moments(each.metrics[split, f"{prefix}mse"]).sd, "n": len(each.group.run_ids)}
         for each in settings
         for split in each.splits
         for drawn_by, prefix in _PREFIXES.items()
@@ -55,7 +55,7 @@ def colours(settings: Sequence[Trained]) -> Listing:
 def degrees(series: Mapping[str, Mapping[str, Change]]) -> Listing:
     records: list[dict[str, Any]] = [
         {"decoder": title, "word": word, **change.means}
-        | {f"{name}_sd": moments(sample)["sd"] for name, sample in change._asdict().items()}
+        | {f"{name}_sd": moments(sample).sd for name, sample in change._asdict().items()}
         | {"lighter": sum(each > 0 for each in change.lightness), "pictures": len(change.lightness)}
         for title, changes in series.items()
         for word, change in changes.items()

@@ -12,7 +12,6 @@ import sqlalchemy as sa
 from tracker.analysis.paired.measures import f1
 from tracker.analysis.paired.pairing import Scored
 from tracker.analysis.paired.resampling import Counts, Floats
-from tracker.schema.columns import one_of
 from tracker.schema.datasets import stored_examples, stored_targets
 from tracker.storage.database import Database
 
@@ -86,7 +85,7 @@ class Changes:
         query = sa.select(*stored_examples.c["id", "example", "text"], *places).outerjoin_from(
             stored_examples, stored_targets, stored_targets.c.example_id == stored_examples.c.id
         )
-        wanted = query.where(one_of(stored_examples.c.id, set(source.example_ids[rows].tolist())))
+        wanted = query.where(stored_examples.c.id.in_(set(source.example_ids[rows].tolist())))
         shown: dict[tuple[int, int | None], dict[str, str]] = {}
         for number, key, text, target, *ends in self.db.rows(wanted):
             spans = ("span1", *ends[:2]), ("span2", *ends[2:])

@@ -101,7 +101,7 @@ def _f1_grid(probes: Probes, what: str, row_kind: str, column_kind: str) -> Grid
 def _cell(probes: Probes, group: Group, name: str, sample: list[float]) -> dict[str, Any]:
     found = moments(sample)
     origin = {"dataset": group.dataset, "split": probes.split(group), "runs": ",".join(map(str, group.run_ids))}
-    return {name: found["mean"], "sd": found["sd"], "n": found["n"], **origin}
+    return {name: found.mean, "sd": found.sd, "n": found.n, **origin}
 
 
 def _caption(probes: Probes, what: str) -> str:

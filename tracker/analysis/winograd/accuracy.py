@@ -31,11 +31,11 @@ def accuracies(db: Database, experiment: str | None, run_ids: Sequence[int]) -> 
                         "model": f"{Path(str(group.model)).name} {group.options}".rstrip(),
                         "dataset": group.dataset,
                         "split": split,
-                        "accuracy": overall["mean"],
-                        "sd": overall["sd"],
-                        "name_accuracy": on_names and moments(on_names)["mean"],
+                        "accuracy": overall.mean,
+                        "sd": overall.sd,
+                        "name_accuracy": on_names and moments(on_names).mean,
                         "name_problems": on_names and int(samples[split, "name_problems"][0]),
-                        "n": overall["n"],
+                        "n": overall.n,
                         "at_chance": sum(p >= SIGNIFICANCE for p in samples[split, "p_value"]),
                     }
                 )
