@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from benchmarks.harness import BIN, homes_on_both_databases, show, timed
 from tests.support.data import planted_records, write_jsonl
+from tests.support.servers import Postgres
 from tests.support.tiny_models import save_bert
 from tracker import Tracker
 from tracker.mlflow_view import connection
@@ -35,7 +36,8 @@ IN_MLFLOW = {
 COMMANDS = [
     *("logs 7", "artifacts 7", "wait 7", "status", "data list", "data show planted", "compare 1 6"),
     *("compare --a 1-5 --b 6-10", "table probing", "table confusion 1", "summary --format markdown"),
-    *("summary --format json", "runs --format json", "cache", "submit edge-probe --dry-run --model {tiny}"),
+    *("summary --format json", "runs --format json", "cache", "doctor", "db upgrade", "db backup"),
+    *("data pull", "submit edge-probe --dry-run --model {tiny}"),
     *("figure layer-weights 1 6 --out figure.png", "report 1 2 6 7 --out report.html", "retry --failed", "cancel 7"),
 ]
 QUERY = "select label, avg(correct) from example_scores where run_id = 7 group by label"
@@ -117,6 +119,9 @@ def main():
         show(f"{database}: sql", home.seconds(BIN / "tracker", "sql", QUERY))
         for name, call in in_python(home):
             show(f"{database}: Tracker.{name}", timed(call, 3))
+        if home.db.is_sqlite:
+            with closing(Postgres(durable=True)) as server:
+                show(f"{database}: db copy", home.seconds(BIN / "tracker", "db", "copy", server.new_database()))
         show(f"{database}: delete 7", home.seconds(BIN / "tracker", "delete", 7, "--yes"))
 
 

@@ -3,12 +3,13 @@ import http.server
 import shutil
 import tarfile
 import threading
+from unittest.mock import Mock
 
 import pytest
 
 from tests.support.data import planted_records, write_jsonl
 from tests.support.reading import saved
-from tracker.datasets import catalogue, registry, side_by_side
+from tracker.datasets import catalogue, registry, side_by_side, staging
 from tracker.datasets.records import SPLITS
 from tracker.errors import TrackerError, UserError
 from tracker.settings import Settings
@@ -188,7 +189,11 @@ def test_tasks_staged_side_by_side_give_the_same_versions_and_errors(db, tmp_pat
     alone = registry.add_datasets(db, "alone", tasks, {"train": [path]})
     monkeypatch.setattr(side_by_side, "_LEAST_BYTES", 0)
     monkeypatch.setattr(side_by_side.os, "cpu_count", lambda: 2)
-    for (one, _), (other, _) in zip(alone, registry.add_datasets(db, "both", tasks, {"train": [path]}), strict=True):
+    with monkeypatch.context() as patched:
+        patched.setattr(staging, "_Stager", here := Mock(wraps=staging._Stager))
+        both = registry.add_datasets(db, "both", tasks, {"train": [path]})
+    assert [call.args[0].name for call in here.call_args_list] == ["pos"]
+    for (one, _), (other, _) in zip(alone, both, strict=True):
         assert (one.sha256, one.details) == (other.sha256, other.details)
         first, second = ([each[1:] for each in registry.load_examples(db, of, "train")] for of in (one, other))
         assert first == second != []

@@ -18,7 +18,7 @@ from tracker.datasets.sources import find_sources
 from tracker.datasets.staging import Staged
 from tracker.datasets.tasks import TASKS, task_named
 from tracker.errors import UserError, excerpt
-from tracker.schema.columns import Now, metadata, one_of
+from tracker.schema.columns import Now, metadata
 from tracker.schema.datasets import datasets, stored_examples, stored_groups, stored_targets
 from tracker.schema.runs import runs
 from tracker.storage.database import Database, bulk_insert
@@ -237,7 +237,7 @@ def _stretches(
             yield columns.id.between(start, min(last, start + _EXAMPLES_AT_ONCE - 1)) & (columns.split == split)
         return
     if keys is not None:
-        chosen = chosen.where(one_of(columns.example, keys))
+        chosen = chosen.where(columns.example.in_(keys))
     ids = sorted(row.id for row in db.rows(chosen.order_by(columns.draw, columns.id).limit(limit)))
     for start in range(0, len(ids), _EXAMPLES_AT_ONCE):
         yield columns.id.in_(ids[start : start + _EXAMPLES_AT_ONCE])

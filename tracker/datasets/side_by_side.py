@@ -26,18 +26,12 @@ def stage_tasks(
     with ExitStack() as processes:
         helpers = {}
         for task in large[1:] if (os.cpu_count() or 1) > 1 else ():
+            (request := folder / f"{task}.request").write_bytes(pickle.dumps(jobs[task]))
             # Not multiprocessing: it would fork a user's threads, or import their script again.
-            helper = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-            )
+            command = [sys.executable, "-P", "-m", __name__, str(request)]
+            helper = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
             helpers[task] = processes.enter_context(helper)
             processes.callback(helper.kill)
-            assert helper.stdin is not None
-            pickle.dump(jobs[task], helper.stdin)
-            helper.stdin.flush()
         staged = {}
         for task, job in jobs.items():
             answer = helpers[task].communicate()[0] if task in helpers else b""
@@ -50,4 +44,4 @@ def stage_tasks(
 
 if __name__ == "__main__":
     gc.set_threshold(200_000)
-    sys.stdout.buffer.write(pickle.dumps(pickle.load(sys.stdin.buffer)()))
+    sys.stdout.buffer.write(pickle.dumps(pickle.loads(Path(sys.argv[1]).read_bytes())()))

@@ -71,8 +71,8 @@ def adopt(db: Database, run_id: int, expected: str | None, mlflow_run_id: str) -
 def mark_behind(db: Database, run_ids: Sequence[int]) -> None:
     """For runs that MLflow has lost."""
     with db.write() as connection:
-        lost = one_of(runs.c.id, run_ids)
-        connection.execute(runs.update().where(lost).values(changes=runs.c.changes + 1, copy_error=None))
+        lost = runs.update().where(one_of(runs.c.id, run_ids))
+        connection.execute(lost.values(changes=runs.c.changes + 1, copy_error=None))
 
 
 def parent_id(db: Database, family: str) -> str | None:

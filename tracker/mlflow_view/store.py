@@ -151,7 +151,7 @@ class MlflowStore:
         return str(experiment.experiment_id)
 
 
-def key(name: str) -> str:
+def _key(name: str) -> str:
     """MLflow allows only letters, digits and a few marks in a key, and it has to be a plain relative path."""
     allowed = re.sub(r"[^\w /.:-]", "_", name)[:_MAX_NAME_CHARACTERS]
     return re.sub(r"(^|(?<=/))[./]|/$|^$", "_", re.sub("/(?=/)", "_", allowed))
@@ -160,8 +160,8 @@ def key(name: str) -> str:
 def by_key(named: Mapping[str, T]) -> dict[str, T]:
     """Names that come to one key, as PRP$ and PRP# do, are numbered from the second on."""
     keyed: dict[str, T] = {}
-    for name in sorted(named, key=lambda name: (key(name) != name, name)):
-        numbered = (key(name) + f"_{number}" * (number > 1) for number in count(1))
+    for name in sorted(named, key=lambda name: (_key(name) != name, name)):
+        numbered = (_key(name) + f"_{number}" * (number > 1) for number in count(1))
         keyed[next(each for each in numbered if each not in keyed)] = named[name]
     return keyed
 
