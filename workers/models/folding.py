@@ -17,7 +17,7 @@ _LEAST_WIDTH = 128
 
 def products_dominate(attention: Any) -> bool:
     """Whether it pays to spend calls on sparing some. A GPU takes the stock path."""
-    return attention.all_head_size >= _LEAST_WIDTH and next(attention.parameters()).device.type == "cpu"
+    return bool(attention.all_head_size >= _LEAST_WIDTH and next(attention.parameters()).device.type == "cpu")
 
 
 def can_fold(attention: Any) -> bool:
