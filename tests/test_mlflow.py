@@ -25,6 +25,7 @@ from tracker.mlflow_view import connection, copy_state
 from tracker.mlflow_view.copier import MlflowCopier
 from tracker.mlflow_view.server import serve
 from tracker.mlflow_view.store import by_key
+from tracker.runs import dispatch, following
 from tracker.runs.context import LayerWeight, RunContext
 from tracker.runs.deletion import delete_runs
 from tracker.runs.queries import run_details
@@ -182,6 +183,14 @@ def test_clients_that_open_a_new_store_at_once_share_one(tmp_path):
     with ThreadPoolExecutor(3) as pool:
         made = pool.map(lambda name: connection.open_client(Settings(tmp_path)).create_experiment(name), "abc")
     assert sorted(made) == ["1", "2", "3"]
+
+
+def test_run_that_ends_before_the_first_look_is_still_followed_into_mlflow(db, client, monkeypatch):
+    run_id = count(db)
+    monkeypatch.setattr(dispatch, "announce", lambda *_: None)
+    monkeypatch.setattr(dispatch, "keep_going", settle)
+    following.set_going(db, [run_id], [run_id], following.log_progress)
+    assert run_details(db, run_id).run["mlflow_run_id"] == copies(client)[0].info.run_id
 
 
 def test_copier_that_died_before_recording_its_run_leaves_no_second(db, client, monkeypatch):

@@ -30,13 +30,13 @@ def log_progress(updates: Iterator[list[RunState]], total: int) -> None:
                 log.info("[%d/%d] run %d: %s%s", total - len(states), total, state.id, state.phase, count)
 
 
-def follow(db: Database, run_ids: Sequence[int], show: Show = log_progress) -> None:
+def follow(db: Database, run_ids: Sequence[int], show: Show = log_progress, started: Sequence[int] = ()) -> None:
+    """Waits for their copies too. Runs that were `started` just now may be over by the first look."""
     updates = watch(db, run_ids)
-    first = next(updates)
-    if not first:
-        return
-    show(chain([first], updates), len(run_ids))
-    if cause := wait_for_copies(db, [state.id for state in first]):
+    if first := next(updates):
+        show(chain([first], updates), len(run_ids))
+    fresh = [*started, *(state.id for state in first)]
+    if fresh and (cause := wait_for_copies(db, fresh)):
         log.info("The results are stored, but MLflow does not have them yet: %s.", cause)
 
 
@@ -45,7 +45,7 @@ def set_going(db: Database, run_ids: Sequence[int], started: Sequence[int], show
     try:
         dispatch.announce(db, run_ids)
         if show:
-            follow(db, run_ids, show)
+            follow(db, run_ids, show, started)
     except KeyboardInterrupt:
         if stopped := lifecycle.cancel(db, started):
             dispatch.keep_going(db)
