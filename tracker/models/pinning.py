@@ -117,6 +117,14 @@ def own_head(config: dict[str, Any]) -> str | None:
     return next((head for name in classes for ending, head in _HEADS_BY_ENDING.items() if name.endswith(ending)), None)
 
 
+def is_encoder(config: dict[str, Any]) -> bool:
+    """Whether the configuration shows a model that reads in both directions. Any other may be a decoder."""
+    if config.get("is_encoder_decoder"):
+        return True
+    has_encoder_head = bool(config.get("architectures")) and own_head(config) in ("cls", "blank")
+    return not config.get("is_decoder") and (has_encoder_head or "type_vocab_size" in config)
+
+
 def is_person(label: str) -> bool:
     """Of an entity tagger's labels."""
     return label.upper().rpartition("-")[2] in ("PER", "PERSON")

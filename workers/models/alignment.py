@@ -38,11 +38,21 @@ def align(
         yield _aligned(text, asked, ids, offsets, tokenizer.unk_token_id)
 
 
-def special_ids(tokenizer: PreTrainedTokenizerBase) -> tuple[list[int], list[int]]:
-    """What the tokenizer puts before a sentence, and after it."""
+def special_ids(tokenizer: PreTrainedTokenizerBase, start_token: bool | None = None) -> tuple[list[int], list[int]]:
+    """The ids that go before a sentence, and after it. Without a `start_token`, they are the tokenizer's own.
+
+    A decoder's first position is an attention sink, whose state says little about its token. So with `start_token`
+    true, something always goes before the sentence: BOS, or else EOS. With it false, nothing does.
+    """
     bare, whole = (tokenizer.encode("a", add_special_tokens=special) for special in (False, True))
     start = next(start for start in range(len(whole)) if whole[start : start + len(bare)] == bare)
-    return whole[:start], whole[start + len(bare) :]
+    prefix = [] if start_token is False else whole[:start]
+    if start_token and not prefix:
+        start_id = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+        if start_id is None:
+            raise TrackerError("The tokenizer has no BOS or EOS token to start a text with. Add --no-start-token.")
+        prefix = [start_id]
+    return prefix, whole[start + len(bare) :]
 
 
 def _by_segment(tokenizer: PreTrainedTokenizerBase, text: str, spans: Sequence[Span]) -> tuple[list[int], list[Span]]:

@@ -10,7 +10,7 @@ from tracker.methods.layers import layer_names
 from tracker.models.pinning import FEATURE_WIDTH_FIELDS
 from workers.models.alignment import special_ids
 from workers.models.batching import padded, positions_a_batch
-from workers.models.loading import max_length
+from workers.models.loading import is_decoder, max_length
 from workers.models.lxmert import LxmertStates
 
 _BLACK_IMAGE_REGIONS = 36
@@ -26,13 +26,15 @@ class Encoder:
         tokenizer: PreTrainedTokenizerBase,
         visual: torch.Tensor | None = None,
         boxes: torch.Tensor | None = None,
+        start_token: bool | None = None,
     ) -> None:
         self.tokenizer, self.device, self.dtype = tokenizer, network.device, network.dtype
         self._network = network
         self._visual, boxes = (None if each is None else each.to(self.device, self.dtype) for each in (visual, boxes))
         is_lxmert = network.config.model_type == "lxmert"
         self._states = LxmertStates(network, self._visual, boxes) if is_lxmert else self._hidden_states
-        self.prefix, self.suffix = special_ids(tokenizer)
+        self.is_decoder = is_decoder(network.config)
+        self.prefix, self.suffix = special_ids(tokenizer, start_token if self.is_decoder else None)
         self.max_length = max_length(network, tokenizer)
         self.regions = 0 if visual is None else len(visual)
         self.positions_a_batch = positions_a_batch(self.device)

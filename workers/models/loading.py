@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import transformers
 from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from transformers.models.auto import modeling_auto as families
 
 from tracker.errors import TrackerError, first_line
 from tracker.models.pinning import Checkpoint, Model, hub_commit
@@ -82,6 +83,17 @@ def check_weights(weights: Checkpoint) -> None:
     _pretrained(weights, torch.float32)
 
 
+def is_decoder(config: Any) -> bool:
+    """Whether each token sees only those to its left, whatever head the checkpoint has."""
+    family = config.model_type
+    # XLNet's language head is listed as causal, but its body reads in both directions.
+    reads_both_ways = family == "xlnet" or any(
+        family in known
+        for known in (families.MODEL_FOR_MASKED_LM_MAPPING_NAMES, families.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES)
+    )
+    return family in families.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and not reads_both_ways
+
+
 def has_segments(network: PreTrainedModel) -> bool:
     return getattr(network.config, "type_vocab_size", 0) > 1
 
@@ -90,7 +102,7 @@ def max_length(network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
     limits = [tokenizer.model_max_length]
     if (positions := getattr(network.config, "max_position_embeddings", None) or 0) > 0:
         # RoBERTa and its kin number positions from after their padding index.
-        table = getattr(getattr(network, "embeddings", None), "position_embeddings", None)
+        table = getattr(getattr(network.base_model, "embeddings", None), "position_embeddings", None)
         skipped = getattr(table, "padding_idx", None)
         limits.append(positions if skipped is None else positions - skipped - 1)
     return min((limit for limit in limits if limit < _IMPLAUSIBLE_LENGTH), default=_DEFAULT_LENGTH)
