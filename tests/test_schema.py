@@ -107,7 +107,8 @@ def test_first_schema_keeps_its_scores_through_every_upgrade(tmp_path, database_
         )
 
     def scores():
-        with read_only_query(db, "select * from example_scores order by split, example") as (_, rows):
+        columns = f"{CONTRACT['example_scores']}, span1, span2"
+        with read_only_query(db, f"select {columns} from example_scores order by split, example") as (_, rows):
             return list(rows)
 
     before = scores()

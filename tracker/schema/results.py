@@ -75,6 +75,17 @@ stored_scores = sa.Table(
     sqlite_with_rowid=False,
 )
 
+# Only of targets that got no label, or several: a lone predicted label is the likeliest.
+stored_likeliest = sa.Table(
+    "stored_likeliest",
+    metadata,
+    sa.Column("run_id", sa.Integer, primary_key=True),
+    sa.Column("example_id", sa.BigInteger, primary_key=True),
+    sa.Column("target", sa.Integer, primary_key=True),
+    sa.Column("label", TEXT, nullable=False),
+    sqlite_with_rowid=False,
+)
+
 # A small file is held in `content`; a model is a zipped folder at `location` in the artifact store.
 stored_artifacts = sa.Table(
     "stored_artifacts",
