@@ -16,6 +16,8 @@ stored_names = sa.Table(
     sa.Column("pieces", sa.Integer, nullable=False),
     # The name's margin in a sentence that favours nobody, less the pool's mean.
     sa.Column("neutral_margin", sa.Double, nullable=False),
+    # With no space before the name, where `pieces` has one. Null in runs of the job's first version.
+    sa.Column("pieces_at_start", sa.Integer),
     sa.UniqueConstraint("run_id", "name"),
 )
 
