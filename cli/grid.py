@@ -32,19 +32,19 @@ def grid(
     form: FormatOption = Format.table,
 ) -> None:
     """Show a problem's name-pair grid: the correct name on rows, the wrong one on columns."""
-    from tracker.analysis.winograd.studies import chance_remarks, problem_grid
+    from tracker.analysis.winograd.studies import problem_grid
 
-    db = connect()
-    found = problem_grid(db, run_id, problem)
-    for line in (f"{found.problem.problem}: {found.problem.text}", found.caption, *chance_remarks(db, run_id)):
-        say(line)
+    found = problem_grid(connect(), run_id, problem)
+    say(f"{found.problem.problem}: {found.problem.text}")
+    say(found.caption)
     if out is not None:
         from tracker.analysis.winograd.drawing import grid_figure
 
         save_figure(grid_figure(found), out)
         say(f"Wrote {out}")
     if form is not Format.table:
-        print_rows(("problem", "correct_name", "wrong_name", "margin", "score", "exact"), found.records(), form)
+        columns = ("problem", "correct_name", "wrong_name", "margin", "score", "exact", "marks")
+        print_rows(columns, ((*record, found.marks) for record in found.records()), form)
     elif out is None:
         _print_matrix(found)
 

@@ -11,6 +11,7 @@ from tracker.analysis.summary import summarise
 from tracker.errors import UserError
 from tracker.runs.artifacts import export_artifact
 from tracker.runs.local import connect
+from tracker.runs.marks import explain_marks
 from tracker.runs.queries import run_details
 from tracker.storage.query import read_only_query
 from tracker.text import say
@@ -59,5 +60,7 @@ def summary(
         return
     if not any(found.samples):
         say("There are no succeeded runs to summarise.")
+    if form is PaperFormat.table and any(found.marks):
+        say(explain_marks(found.marks))
     columns = found.brief_columns if form is PaperFormat.table else found.columns
     print_rows(columns, found.rows(columns), Format(form))

@@ -41,7 +41,7 @@ def show(run_id: Run, form: FormatOption = Format.table) -> None:
     if form is Format.json:
         print_json([own | {name: value for name, value in asdict(details).items() if name != "run"}])
         return
-    own["experiment"] = ", ".join(details.experiments)
+    own |= {"experiment": ", ".join(details.experiments), "marks": details.marks}
     rows: list[tuple[str, str, Any]] = [("run", name, value) for name, value in own.items() if value not in (None, "")]
     rows += [("parameter", *item) for item in details.params.items()]
     rows += [("provenance", *item) for item in details.provenance.items()]

@@ -10,6 +10,7 @@ import typer
 from cli.output import Format, print_records
 from tracker.errors import TrackerError
 from tracker.runs.following import log_progress, outcomes
+from tracker.runs.marks import explain_marks
 from tracker.runs.queries import LISTED
 from tracker.runs.watch import RunState
 from tracker.storage.database import Database
@@ -36,9 +37,12 @@ def report(db: Database, run_ids: Sequence[int], form: Format, reused: Collectio
 
 
 def print_runs(records: Sequence[dict[str, Any]], form: Format, first: Sequence[str], last: Sequence[str]) -> None:
-    headline = [name for name in dict.fromkeys(chain.from_iterable(records)) if name not in (*LISTED, *first)]
-    columns = [*first, *(name for name in LISTED if name not in first), *headline]
-    print_records(records, form, columns, [*first, "model", "dataset", "options", "seed", *headline, *last])
+    others = (*LISTED, *first, "marks")
+    results = [*(name for name in dict.fromkeys(chain.from_iterable(records)) if name not in others), "marks"]
+    columns = [*first, *(name for name in LISTED if name not in first), *results]
+    if form is Format.table and (explained := explain_marks(record["marks"] for record in records)):
+        say(explained)
+    print_records(records, form, columns, [*first, "model", "dataset", "options", "seed", *results, *last])
 
 
 def _show_bars(updates: Iterator[list[RunState]], total: int) -> None:

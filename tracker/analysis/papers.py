@@ -7,9 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import sqlalchemy as sa
+
+from tracker.analysis.groups import chosen_runs
 from tracker.analysis.table import Table
 from tracker.errors import UserError, suggest
 from tracker.runs.artifacts import write_out
+from tracker.runs.marks import marks_text, marks_where
+from tracker.schema.runs import runs
 from tracker.storage.database import Database
 
 if TYPE_CHECKING:
@@ -128,14 +133,14 @@ def across_runs(
             for made, name, exhibit in wanted:
                 with suppress(UserError):
                     made[name] = _named(exhibit.make)(found)
-    return tables, figures
+    return {name: _with_marks(db, name, table, None, run_ids) for name, table in tables.items()}, figures
 
 
 def make_table(
     db: Database, name: str, experiment: str | None = None, run_ids: Sequence[int] = (), **options: Any
 ) -> Table:
     table: Table = _made(TABLES, "table", db, name, experiment, run_ids, options)
-    return table
+    return _with_marks(db, name.lower(), table, experiment, run_ids)
 
 
 def make_figure(
@@ -152,6 +157,15 @@ def save_figure(figure: "Figure", out: Path) -> None:
     if form not in FORMS:
         raise UserError(f"--out must end in {', '.join('.' + each for each in FORMS)}, but it is {out}.")
     write_out(out, rendered(figure, form))
+
+
+def _with_marks(db: Database, name: str, table: Table, experiment: str | None, run_ids: Sequence[int]) -> Table:
+    """A table of one setting has its marks in every row, since a caption does not travel with a pasted table."""
+    if name in OF_ONE_SETTING:
+        chosen = chosen_runs(db, experiment, run_ids) & (runs.c.kind == _KINDS[TABLES[name].read])
+        if marks := marks_where(db, chosen):
+            table.mark(marks_text(marks, [row.id for row in db.rows(sa.select(runs.c.id).where(chosen))]))
+    return table.explained()
 
 
 def _made(

@@ -14,12 +14,13 @@ from tracker.analysis.differences import differences
 from tracker.analysis.groups import Group, chosen_runs, grouped
 from tracker.analysis.table import Listing
 from tracker.errors import UserError, suggest
+from tracker.runs.marks import marks_text, marks_where
 from tracker.schema.results import metrics
 from tracker.schema.runs import runs
 from tracker.storage.database import Database
 
 _DESCRIBING = ("kind", "model", "dataset", "dataset_version", "options")
-_MEASURED = ("split", "metric", "mean", "sd", "n", "runs")
+_MEASURED = ("split", "metric", "mean", "sd", "n", "runs", "marks")
 # By split and name, a value a seed.
 Samples = dict[tuple[str, str], list[float]]
 
@@ -34,9 +35,10 @@ class Moments(NamedTuple):
 @dataclass(frozen=True)
 class Summary:
     groups: list[Group]
-    # One for each group: the values that tell it from the others, and its metrics.
+    # One for each group: the values that tell it from the others, its metrics, and its marks.
     apart: list[dict[str, Any]]
     samples: list[Samples]
+    marks: list[str]
 
     @property
     def differing(self) -> list[str]:
@@ -51,8 +53,8 @@ class Summary:
         """Without what would be empty throughout, or the same on every line and seldom of interest."""
         described = self._described()
         filled = (name for name in self._telling_columns if any(each[name] not in (None, "") for each in described))
-        has_sd = any(len(group.run_ids) > 1 for group in self.groups)
-        return [*filled, *(name for name in _MEASURED if has_sd or name != "sd")]
+        needed = {"sd": any(len(group.run_ids) > 1 for group in self.groups), "marks": any(self.marks)}
+        return [*filled, *(name for name in _MEASURED if needed.get(name, True))]
 
     def records(self) -> list[dict[str, Any]]:
         columns = self.columns
@@ -62,10 +64,11 @@ class Summary:
         """One for each setting and metric, given `columns` or `brief_columns`."""
         describing = columns[: columns.index("split")]
         chosen = attrgetter(*(name for name in Moments._fields if name in columns))
-        for described, group, samples in zip(self._described(), self.groups, self.samples, strict=True):
-            setting, run_ids = tuple(map(described.get, describing)), (",".join(map(str, group.run_ids)),)
+        for described, group, samples, marks in self._settings():
+            setting, run_ids = tuple(map(described.get, describing)), ",".join(map(str, group.run_ids))
+            origin = (run_ids, marks) if "marks" in columns else (run_ids,)
             for metric in sorted(samples):
-                yield setting + metric + chosen(moments(samples[metric])) + run_ids
+                yield setting + metric + chosen(moments(samples[metric])) + origin
 
     def table(self, every_metric: bool = False) -> Listing:
         """For a paper: a row a setting and split. By default it has only the metrics that listings of runs show."""
@@ -75,9 +78,9 @@ class Summary:
         models = {group.model or "" for group in self.groups}
         short_names_differ = len({Path(model).name for model in models}) == len(models)
         rows = []
-        for described, group, samples in zip(self._described(), self.groups, self.samples, strict=True):
+        for described, group, samples, marks in self._settings():
             described["model"] = Path(group.model or "").name if short_names_differ else group.model
-            counted = {"n": len(group.run_ids), "runs": ",".join(map(str, group.run_ids))}
+            counted = {"n": len(group.run_ids), "runs": ",".join(map(str, group.run_ids)), "marks": marks}
             for split in sorted({split for split, name in samples if name in names}):
                 row = {name: described[name] for name in telling} | {"split": split}
                 for name in names:
@@ -86,9 +89,11 @@ class Summary:
         if not rows:
             raise UserError("There are no succeeded runs to summarise.")
         filled = [name for name in rows[0] if any(row[name] not in (None, "") for row in rows)]
-        return Listing(
-            "Mean ± standard deviation over n seeds.", [{name: row[name] for name in filled} for row in rows]
-        )
+        records = [{name: row[name] for name in filled} for row in rows]
+        return Listing("Mean ± standard deviation over n seeds.", records).explained()
+
+    def _settings(self) -> Iterator[tuple[dict[str, Any], Group, Samples, str]]:
+        return zip(self._described(), self.groups, self.samples, self.marks, strict=True)
 
     @property
     def _telling_columns(self) -> list[str]:
@@ -138,7 +143,9 @@ def summarise(
         # Not a run that was replaced, or that finished between the two queries.
         if run_id in samples_of:
             samples_of[run_id][split, name].append(value)
-    return Summary(groups, differences(groups, taken=(*_DESCRIBING, *_MEASURED)), samples)
+    marks = marks_where(db, counted)
+    texts = [marks_text(marks, group.run_ids) for group in groups]
+    return Summary(groups, differences(groups, taken=(*_DESCRIBING, *_MEASURED)), samples, texts)
 
 
 def moments(sample: list[float]) -> Moments:

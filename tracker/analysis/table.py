@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
+from tracker.runs.marks import explain_marks, marks_by_place
 from tracker.text import latex_text, markdown_text
 
 Cell = Mapping[str, Any]
@@ -13,6 +14,8 @@ Cell = Mapping[str, Any]
 @dataclass
 class Table(ABC):
     caption: str
+    # The key of the runs' marks in a record. People are shown its column only where a row has some.
+    marks_column: str = field(default="marks", kw_only=True)
 
     @abstractmethod
     def records(self) -> list[dict[str, Any]]: ...
@@ -23,6 +26,15 @@ class Table(ABC):
 
     @abstractmethod
     def as_numbers(self) -> list[list[Any]]: ...
+
+    @abstractmethod
+    def mark(self, marks: str) -> None:
+        """Give every number these marks."""
+
+    def explained(self) -> Self:
+        """Return the table with what its marks mean at the end of its caption."""
+        meanings = explain_marks(record.get(self.marks_column, "") for record in self.records())
+        return replace(self, caption=f"{self.caption} {meanings}") if meanings else self
 
     def as_markdown(self) -> list[str]:
         header, *rows = (list(map(markdown_text, row)) for row in self.as_text())
@@ -51,15 +63,19 @@ class Listing(Table):
         def shown(name: str, value: object) -> str:
             return "" if value is None else self.forms.get(name, "{}").format(value)
 
-        return [list(self.rows[0]), *([shown(*item) for item in row.items()] for row in self.rows)]
+        header = [name for name in self.rows[0] if name != self.marks_column or any(row[name] for row in self.rows)]
+        return [header, *([shown(name, row[name]) for name in header] for row in self.rows)]
 
     def as_numbers(self) -> list[list[Any]]:
         return [list(self.rows[0]), *(list(row.values()) for row in self.rows)]
 
+    def mark(self, marks: str) -> None:
+        self.rows = [row | {self.marks_column: marks} for row in self.rows]
+
 
 @dataclass
 class Grid(Table):
-    """A cell for each row and column, which may hold several numbers."""
+    """A cell for each row and column, which may hold several numbers, and `marks`."""
 
     # What a row and a column are, such as "model" and "task".
     row_kind: str
@@ -77,14 +93,26 @@ class Grid(Table):
     def as_text(self) -> list[list[str]]:
         rows, columns = self._axes()
         shown = {place: self.show(cell) for place, cell in self.cells.items()}
-        return [[self.row_kind, *columns], *([row, *(shown.get((row, each), "") for each in columns)] for row in rows)]
+        body = ([row, *(shown.get((row, each), "") for each in columns)] for row in rows)
+        return self._with_marks([[self.row_kind, *columns], *body])
 
     def as_numbers(self) -> list[list[Any]]:
         rows, columns = self._axes()
         parts = [(column, number) for column in columns for number in self.numbers]
         header = [column if len(self.numbers) == 1 else f"{column} {number}" for column, number in parts]
         body = ([row, *(self.cells.get((row, column), {}).get(number) for column, number in parts)] for row in rows)
-        return [[self.row_kind, *header], *body]
+        return self._with_marks([[self.row_kind, *header], *body])
+
+    def mark(self, marks: str) -> None:
+        self.cells = {place: {**cell, "marks": marks} for place, cell in self.cells.items()}
+
+    def _with_marks(self, lines: list[list[Any]]) -> list[list[Any]]:
+        """Add a last column, if any cell is marked."""
+        by_row: dict[str, dict[str, str]] = {}
+        for (row, column), cell in self.cells.items():
+            by_row.setdefault(row, {})[column] = cell.get("marks", "")
+        marks = [marks_by_place(texts, self.column_kind) for texts in by_row.values()]
+        return [[*line, text] for line, text in zip(lines, ["marks", *marks], strict=True)] if any(marks) else lines
 
     def _axes(self) -> tuple[list[str], list[str]]:
         rows = list(dict.fromkeys(row for row, _ in self.cells))

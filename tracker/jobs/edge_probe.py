@@ -9,9 +9,10 @@ from tracker.datasets.registry import Dataset
 from tracker.datasets.tasks import PROBING_TASKS
 from tracker.errors import UserError
 from tracker.jobs.spec import JobSpec, Parent, Submission
+from tracker.jobs.start_token import StartToken, settled_start_token
 from tracker.jobs.visual import settle_visual_input
 from tracker.methods.layers import checked_choice, layer_names, probed_layers
-from tracker.models.pinning import PRESETS
+from tracker.models.pinning import BERT, PRESETS
 
 MAX_VALIDATIONS = 250
 
@@ -20,12 +21,12 @@ class EdgeProbeSpec(JobSpec):
     """Train a span classifier on a frozen encoder's mixed layers, to see what it knows and where."""
 
     kind = "edge-probe"
-    version = 1
+    version = 2
     code = "workers.probing.job:run"
     tasks = tuple(PROBING_TASKS)
     parents = ("edge-probe",)
     preload = ("workers.probing.job", "transformers.models.bert.modeling_bert", "matplotlib.backends.backend_agg")
-    headline = ("f1", "center_of_gravity", "expected_layer", "selectivity")
+    headline = ("f1", "center_of_gravity", "best_layer", "expected_layer", "selectivity")
     paths = ("model", "features")
 
     model: str = Field("bert", description=f"A preset ({', '.join(PRESETS)}), a hub id or a folder.")
@@ -52,7 +53,10 @@ class EdgeProbeSpec(JobSpec):
     validate_every: int | None = Field(
         None, gt=0, lt=2**31, description="Steps between validations. By default 1000, or 100 for spr and relations."
     )
-    mix_norm: bool = Field(False, description="Normalise each layer before mixing, where layers differ in scale.")
+    mix_norm: bool | None = Field(
+        None, description="Normalise each layer before mixing. By default, where the layers differ in scale."
+    )
+    start_token: StartToken = None
     precision: Literal["auto", "float32", "bfloat16"] = Field(
         "auto", description="Of the encoder and its cached states. auto is bfloat16 where the hardware has it."
     )
@@ -65,9 +69,17 @@ class EdgeProbeSpec(JobSpec):
     @property
     def variant(self) -> str:
         """What sets this probe apart from the plain one."""
-        flags = [name for name in ("with_embeddings", "control", "random_encoder") if getattr(self, name)]
-        parts = [f"visual={self.visual}"] * bool(self.visual) + [f"layers={self.layers}"] * (self.layers != "mix")
-        return " ".join([*parts, *flags]) or "plain"
+        parts = {
+            f"visual={self.visual}": self.visual is not None,
+            f"layers={self.layers}": self.layers != "mix",
+            "with_embeddings": self.with_embeddings,
+            "control": self.control,
+            "random_encoder": self.random_encoder,
+            "mix_norm": self.mix_norm,
+            "no_mix_norm": self.mix_norm is False and not _is_in_the_paper(self.model, self.visual),
+            "no_start_token": self.start_token is False,
+        }
+        return " ".join(part for part, applies in parts.items() if applies) or "plain"
 
     def settle(self, submission: Submission, dataset: Dataset | None, parent: Parent | None) -> Self:
         assert dataset is not None
@@ -91,6 +103,9 @@ class EdgeProbeSpec(JobSpec):
             "with_embeddings": bool(self.with_embeddings) if is_lxmert else None,
             "visual": visual,
             "features": carried,
+            # None leaves it to the job, which measures the layers.
+            "mix_norm": bool(self.mix_norm) if _is_in_the_paper(model.name, visual) else self.mix_norm,
+            "start_token": settled_start_token(submission, self.model, self.start_token),
             "validate_every": validate_every,
             "max_steps": self.max_steps or MAX_VALIDATIONS * validate_every,
         }
@@ -118,6 +133,11 @@ class EdgeProbeSpec(JobSpec):
         if not dataset.size("dev", "targets") + dataset.size("test", "targets"):
             raise UserError(f"'{dataset.name}' has no dev or test targets to score.")
         return spec
+
+
+def _is_in_the_paper(model_name: str, visual: str | None) -> bool:
+    """Whether it is BERT, a VisualBERT or an LXMERT, whose layers the paper mixes as they are."""
+    return visual is not None or model_name in ("bert", BERT)
 
 
 def _check_text_encoder(name: str, config: dict[str, Any]) -> None:

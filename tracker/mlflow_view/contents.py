@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from tracker.datasets import registry
 from tracker.mlflow_view.store import MlflowStore, Series, by_key, milliseconds
+from tracker.runs.marks import marked
 from tracker.runs.queries import RunDetails, rows_of
 from tracker.schema import results
 from tracker.storage.database import Database
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from mlflow.entities import Run
 
 LAYER_CURVE = "layer_weight"
+_MARKS_TAG = "tracker.marks"
+_MAX_RUN_NAME_CHARACTERS = 250
 _TABLES = {
     "metrics.csv": results.metrics,
     "label_metrics.csv": results.label_metrics,
@@ -44,6 +47,15 @@ def tags(details: RunDetails) -> dict[str, str]:
     facts |= {"run_id": run["id"], "experiments": ", ".join(details.experiments), **details.provenance}
     wanted = {f"tracker.{name}": str(value or "") for name, value in facts.items()}
     return wanted | {"mlflow.note.content": "\n\n".join(map(markdown_text, details.notes))}
+
+
+def mark_tags(copy: "Run", marks: str) -> dict[str, str]:
+    """Return the tags that show a copy's marks. They also end its name, which MLflow prints beside every number."""
+    held = copy.data.tags.get(_MARKS_TAG, "")
+    if marks == held:
+        return {}
+    name = copy.info.run_name.removesuffix(marked("", held))[: _MAX_RUN_NAME_CHARACTERS - len(marked("", marks))]
+    return {_MARKS_TAG: marks, "mlflow.runName": marked(name, marks)}
 
 
 def series(db: Database, details: RunDetails) -> dict[str, Series]:

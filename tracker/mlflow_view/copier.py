@@ -100,7 +100,8 @@ class MlflowCopier:
             lambda new: copy_state.adopt(db, run["id"], run["mlflow_run_id"], new),
         )
         copy_id, nesting = copy.info.run_id, {PARENT_TAG: Parents(db, store).of_run(run, copy)}
-        store.log(copy, contents.series(db, details), details.params, contents.tags(details) | nesting)
+        tags = contents.tags(details) | contents.mark_tags(copy, details.marks) | nesting
+        store.log(copy, contents.series(db, details), details.params, tags)
         contents.log_dataset(db, store, copy, run["dataset_id"])
         if run["status"] == "succeeded":
             for name, content in contents.files(db, run["id"]):

@@ -14,6 +14,7 @@ from tracker.analysis.summary import Summary, moments, summarise
 from tracker.mlflow_view import contents, copy_state
 from tracker.mlflow_view.store import MlflowStore, Series, by_key, milliseconds
 from tracker.runs.lifecycle import UNFINISHED
+from tracker.runs.marks import marks_of, marks_text
 from tracker.runs.parameters import digest, param_text
 from tracker.schema.columns import Now, one_of
 from tracker.schema.results import stored_layer_weights
@@ -148,7 +149,8 @@ class Parents:
             note = _as_note(summary) if any(summary.samples) else ""
             means = self._means(summary, counted) if family.column == "setting" else {}
             store.log(parent, means, {}, {"mlflow.note.content": note})
-        store.log(parent, {}, {}, {_COUNTED_TAG: digest(counted)})
+        marks = marks_text(marks_of(self._db, counted), counted)
+        store.log(parent, {}, {}, contents.mark_tags(parent, marks) | {_COUNTED_TAG: digest(counted)})
         store.client.set_terminated(parent.info.run_id, "FINISHED" if counted else "FAILED", milliseconds(ended))
 
     def _means(self, summary: Summary, counted: list[int]) -> dict[str, Series]:

@@ -25,6 +25,7 @@ from tracker.runs import lifecycle
 from tracker.runs.artifact_store import ArtifactStore, run_folder
 from tracker.runs.artifacts import export_artifact, pack
 from tracker.runs.lifecycle import Attempt, AttemptLost
+from tracker.runs.marks import marks_in
 from tracker.runs.queries import rows_of, scores_of
 from tracker.schema import results
 from tracker.schema.columns import Now
@@ -235,6 +236,11 @@ class RunContext:
 
     def add_metrics(self, split: str, values: Mapping[str, float]) -> None:
         self.metrics |= {(split, name): _finite(f"{split} {name}", value) for name, value in values.items()}
+
+    @property
+    def marks(self) -> str:
+        """The marks among the metrics added so far, for the titles of the run's own figures."""
+        return ", ".join(marks_in({name: value for (split, name), value in self.metrics.items() if split == "train"}))
 
     def add_label_metrics(self, split: str, by_label: Mapping[str, Mapping[str, float]]) -> None:
         rows = [

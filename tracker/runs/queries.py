@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from tracker.errors import UserError, suggest
 from tracker.runs.lifecycle import STATUSES
+from tracker.runs.marks import marks_in, marks_where
 from tracker.schema.columns import one_of
 from tracker.schema.datasets import stored_examples
 from tracker.schema.results import metrics, stored_artifacts, stored_layer_weights, stored_scores
@@ -33,6 +34,7 @@ class RunDetails:
     layer_weights: list[dict[str, Any]]
     artifacts: dict[str, int]
     notes: list[str]
+    marks: str
 
 
 def check_runs(db: Database, run_ids: Sequence[int]) -> None:
@@ -72,15 +74,21 @@ def in_experiment(db: Database, experiment: str | None) -> sa.ColumnElement[bool
 def list_runs(
     db: Database, run_ids: Sequence[int] | None = None, status: str | None = None, experiment: str | None = None
 ) -> list[dict[str, Any]]:
-    """Runs, oldest first, each with its headline metrics."""
-    query = sa.select(runs.c.headline, *runs.c[LISTED]).where(in_experiment(db, experiment)).order_by(runs.c.id)
+    """Runs, oldest first, each with its headline metrics and its marks."""
+    chosen = in_experiment(db, experiment)
     if run_ids is not None:
-        query = query.where(one_of(runs.c.id, run_ids))
+        chosen &= one_of(runs.c.id, run_ids)
     if status is not None:
         if status.lower() not in STATUSES:
             raise UserError(f"Unknown status '{status}'. {suggest(status, STATUSES)}")
-        query = query.where(runs.c.status == status.lower())
-    return [{**(headline or {}), **dict(zip(LISTED, values, strict=True))} for headline, *values in db.rows(query)]
+        chosen &= runs.c.status == status.lower()
+    rows = db.rows(sa.select(runs.c.headline, *runs.c[LISTED]).where(chosen).order_by(runs.c.id))
+    # Read second, so that a run that ends meanwhile never shows its numbers without its marks.
+    marks = marks_where(db, chosen)
+    return [
+        {**(headline or {}), **dict(zip(LISTED, values, strict=True)), "marks": ", ".join(marks.get(values[0], ()))}
+        for headline, *values in rows
+    ]
 
 
 def failed_runs(db: Database, experiment: str | None = None) -> list[int]:
@@ -112,6 +120,7 @@ def run_details(db: Database, run_id: int) -> RunDetails:
             layer_weights=[layer._asdict() for layer in layers],
             artifacts=dict(of_run(stored_artifacts, "name", "bytes")),
             notes=[text for (text,) in of_run(run_notes, "text")],
+            marks=", ".join(marks_in(by_split.get("train", {}))),
         )
 
 

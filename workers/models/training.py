@@ -17,6 +17,8 @@ from tracker.errors import TrackerError
 
 Weights = dict[str, torch.Tensor]
 _MAX_PARTS = 1024
+# A smaller gain over the last quarter of training does not count as still improving.
+_LEAST_GAIN = 0.001
 
 
 class Monitor(Protocol):
@@ -67,6 +69,10 @@ class Standing:
     validations_without_gain: int = 0
     loss_sum: float = 0.0
     loss_steps: int = 0
+    # The best score before the last quarter of the steps allowed.
+    earlier_best_score: float = 0.0
+    # Whether the steps ran out while a score of at most 1 was rising.
+    still_improving: bool = False
 
 
 class Learner:
@@ -81,8 +87,10 @@ class Learner:
         self.loss_sum = torch.zeros((), device=self.parameters[0].device)
 
     def goes_on(self, schedule: Schedule) -> bool:
-        stalled = schedule.plateau and self.standing.validations_without_gain >= schedule.plateau.stop_after
-        return self.standing.step < schedule.max_steps and not stalled
+        return self.standing.step < schedule.max_steps and not self._has_stalled(schedule)
+
+    def _has_stalled(self, schedule: Schedule) -> bool:
+        return schedule.plateau is not None and self.standing.validations_without_gain >= schedule.plateau.stop_after
 
     def step(self, loss: torch.Tensor, schedule: Schedule) -> None:
         for group in self.optimizer.param_groups:
@@ -106,6 +114,11 @@ class Learner:
             print(f"step {standing.step}: loss {loss:.4f}; {schedule.validation_split} {shown} {self.name}".rstrip())
             if schedule.plateau and _is_best(standing, scores[schedule.plateau.select], schedule.plateau):
                 self.best = _copy_of(self.model)
+            if standing.step <= 0.75 * schedule.max_steps:
+                standing.earlier_best_score = standing.best_score
+            if standing.step == schedule.max_steps and not self._has_stalled(schedule):
+                gain = standing.best_score - standing.earlier_best_score
+                standing.still_improving = gain > _LEAST_GAIN and standing.best_score < 1
         return {"train": {"loss": loss, "lr": self.optimizer.param_groups[0]["lr"]}, schedule.validation_split: scores}
 
 

@@ -88,6 +88,19 @@ class Split:
             spans.append(SpanBatch(used, *(torch.from_numpy(each).to(device) for each in (members, owners, firsts))))
         return Batch(_filled_up(pieces), targets, spans)
 
+    def only(self, sentences: Indices) -> "Split":
+        piece_counts, target_counts = (np.diff(bounds)[sentences] for bounds in (self.piece_bounds, self.target_bounds))
+        targets = ranges(self.target_bounds[sentences], target_counts)
+        return Split(
+            example_ids=self.example_ids[sentences],
+            pieces=self.pieces[ranges(self.piece_bounds[sentences], piece_counts)],
+            piece_bounds=np.append(0, piece_counts.cumsum()),
+            target_bounds=np.append(0, target_counts.cumsum()),
+            span_starts=self.span_starts[targets],
+            span_lengths=self.span_lengths[targets],
+            gold=self.gold[:, targets],
+        )
+
     def sizes(self, sentences: Indices) -> tuple[int, int]:
         """How many pieces and targets these sentences have."""
         pieces, targets = (
@@ -117,6 +130,7 @@ class Corpus:
         self.counts: dict[str, Counter[str]] = {}
         self._numbers: dict[tuple[str, ...], int] = {}
         self._draws: dict[str, array[float]] = {}
+        self._text_hashes: dict[str, array[int]] = {}
         # Dev comes first, to be the first in a cache that cannot hold all: it is read most often.
         found = {name: self._split(name, encoder, examples.get(name, ()), control) for name in ("dev", "train", "test")}
         self.splits = {name: split for name, split in found.items() if split}
@@ -128,6 +142,11 @@ class Corpus:
             for name, split in self.splits.items():
                 split.gold[1] = control_labels(np.array(self._draws.pop(name)), {row: in_train[row] for row in order})
 
+        is_new = ~np.isin(self._text_hashes["dev"], self._text_hashes["train"])
+        self.dev_sentences_in_train = int((~is_new).sum())
+        # The dev sentences that train lacks. One that it holds would reward memorising, so it chooses nothing.
+        self.validation = self.splits["dev"].only(np.flatnonzero(is_new)) if is_new.any() else None
+
         trained = labels or sorted({name for row in in_train for name in self.gold_labels[row]})
         unseen = {name for names in self.gold_labels for name in names}.difference(trained)
         # The probe has an output for each of the first `trained_labels`; it can never predict the rest.
@@ -136,6 +155,11 @@ class Corpus:
         self.label_sets = torch.zeros(len(self.gold_labels), len(self.labels), dtype=torch.bool)
         cells = [(row, column[name]) for row, names in enumerate(self.gold_labels) for name in names]
         self.label_sets[torch.tensor(cells, dtype=torch.long).reshape(-1, 2).unbind(1)] = True
+
+    def train_frequencies(self, labelling: int) -> dict[tuple[str, ...], int]:
+        """Return how many train targets have each set of labels."""
+        counts = np.bincount(self.splits["train"].gold[labelling]).tolist()
+        return {self.gold_labels[row]: count for row, count in enumerate(counts) if count}
 
     def needed_pieces(self) -> Indices:
         needed = np.zeros(self.table.bounds()[-1], np.bool_)
@@ -147,6 +171,7 @@ class Corpus:
         counts, draws = self.counts.setdefault(name, Counter()), self._draws.setdefault(name, array("d"))
         ids, pieces, piece_bounds, target_bounds = array("q"), array("q"), array("q", [0]), array("q", [0])
         starts, lengths, gold = array("i"), array("i"), array("i")
+        text_hashes = self._text_hashes.setdefault(name, array("q"))
         for example, aligned in _aligned(encoder, examples):
             inside = bytearray(len(aligned.ids))
             for first, last in aligned.spans:
@@ -159,6 +184,7 @@ class Corpus:
             if control:
                 draws.extend(type_draw(example.text[slice(*spans[0])]) for spans, _ in example.targets)
             ids.append(example.id)
+            text_hashes.append(hash(example.text))
             piece_bounds.append(len(pieces))
             target_bounds.append(len(gold))
             counts["windowed_sentences"] += len(aligned.ids) > self.table.capacity

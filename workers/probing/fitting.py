@@ -49,7 +49,7 @@ def fit_probes(
 ) -> list[tuple[Probe, Standing]]:
     """The probes share their first weights, batches and dropout, so each trains as it would alone."""
     training = corpus.splits["train"]
-    validation = corpus.splits.get("dev", training)
+    validation = corpus.validation or training
     label_sets = corpus.label_sets[:, : corpus.trained_labels].to(encoder.device)
     members: dict[Learner, tuple[Probe, int]] = {}
     for layers, control, name in designs:

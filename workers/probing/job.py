@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import time
+from collections import Counter
 from pathlib import Path
 
 import safetensors.torch
@@ -18,6 +19,7 @@ from tracker.methods.layers import describe_layers, probed_layers
 from tracker.models.cache import activation_root
 from tracker.models.pinning import Model
 from tracker.runs.context import RunContext
+from tracker.schema.results import metrics
 from workers.models.device import choose_device, choose_precision, describe
 from workers.models.encoder import Encoder, blank_regions
 from workers.models.loading import load_encoder_network, load_tokenizer
@@ -28,6 +30,7 @@ from workers.probing.corpus import Corpus
 from workers.probing.fitting import Design, Recipe, fit_probes
 from workers.probing.probe import Probe
 from workers.probing.results import Results
+from workers.probing.scales import MAX_SCALE_RATIO, scale_ratio
 from workers.probing.scoring import mean_norms, score
 
 # Raise it when the meaning of a cached row changes.
@@ -43,32 +46,32 @@ def run(spec: EdgeProbeSpec, context: RunContext) -> None:
     model, dataset = context.model, context.dataset
     assert model and dataset and spec.max_steps and spec.validate_every
     counts_in_f1 = PROBING_TASKS[dataset.task].counts_in_f1
-    encoder = _load_encoder(spec, context)
-    trained, labels = _parents_probe(context, encoder) if spec.from_run else (None, None)
+    trained, labels = _parents_probe(context) if spec.from_run else (None, None)
+    encoder, mix_norm = _prepare_encoder(spec, context, trained.mix_norm if trained else spec.mix_norm)
     corpus = _read_corpus(spec, encoder, context, labels)
     activations = _encode(spec, model, encoder, corpus, context)
 
     if trained:
-        designs, probes, main = [Design(trained.layers)], [trained], 0
+        designs, probes, main = [Design(trained.layers)], [trained.to(encoder.device)], 0
+        frequencies, still_improving = [_parents_frequencies(context)], [_parent_was_still_improving(context)]
     else:
         designs = _designs(spec, encoder)
         recipe = Recipe(
-            spec.seed, spec.lr, spec.batch_size, spec.max_steps, spec.validate_every, spec.mix_norm, counts_in_f1
+            spec.seed, spec.lr, spec.batch_size, spec.max_steps, spec.validate_every, mix_norm, counts_in_f1
         )
         fitted = fit_probes(encoder, corpus, activations, designs, recipe, context)
         probes = [probe for probe, _ in fitted]
         main = _main_probe(spec, designs, [standing for _, standing in fitted], context)
-        if "dev" not in corpus.splits:
-            context.note("There are no dev targets, so the train split chose when to stop.")
+        frequencies = [corpus.train_frequencies(labelling) for labelling in range(1 + spec.control)]
+        still_improving = [standing.still_improving for _, standing in fitted]
+        _say_what_chose(corpus, context)
 
     context.progress("scoring")
-    results = Results(spec, context, corpus, encoder.layer_names, designs, main)
     scored: list[str] = [name for name in ("dev", "test") if name in corpus.splits] or ["train"]
-    for name in scored:
-        scores = score(probes, [design.control for design in designs], corpus, corpus.splits[name], activations)
-        results.add_split(name, scores)
-    norms = mean_norms(corpus.splits[scored[0]], activations, probes[main].layers)
-    results.add_probe(scored[-1], probes[main], norms)
+    labellings = [design.control for design in designs]
+    scores = {name: score(probes, labellings, corpus, corpus.splits[name], activations) for name in scored}
+    results = Results(spec, context, corpus, encoder.layer_names, designs, main, frequencies, still_improving)
+    results.store(scores, probes[main], mean_norms(corpus.splits[scored[0]], activations, probes[main].layers))
 
 
 def _designs(spec: EdgeProbeSpec, encoder: Encoder) -> list[Design]:
@@ -91,14 +94,39 @@ def _main_probe(spec: EdgeProbeSpec, designs: list[Design], standings: list[Stan
     main = max(real, key=lambda number: standings[number].best_score) if spec.layers == "each" else real[-1]
     main += len(real) if spec.control else 0
     context.add_metrics("train", {"steps": standings[main].step, "best_step": standings[main].best_step})
-    for design, standing in zip(designs, standings, strict=True):
-        if standing.best_score == 0:
-            which = f"the probe '{design.name}'" if design.name else "this probe"
-            context.note(f"Dev F1 never rose above 0, so {which} shows nothing. Raise --max-steps or --lr.")
     return main
 
 
-def _load_encoder(spec: EdgeProbeSpec, context: RunContext) -> Encoder:
+def _say_what_chose(corpus: Corpus, context: RunContext) -> None:
+    if "dev" not in corpus.splits:
+        context.note("There are no dev targets, so the train split chose when to stop.")
+    elif shared := corpus.dev_sentences_in_train:
+        context.add_metrics("dev", {"sentences_in_train": shared})
+        chooser = f"the other {len(corpus.validation):,}" if corpus.validation else "the train split"
+        context.note(f"{shared:,} dev sentences are also in train. They are scored, but {chooser} made every choice.")
+
+
+def _prepare_encoder(spec: EdgeProbeSpec, context: RunContext, mix_norm: bool | None) -> tuple[Encoder, bool]:
+    """Return the encoder, and whether its layers are normalised. Unless `mix_norm` says, their scales decide."""
+    encoder = _load_encoder(spec, context, spec.random_encoder and mix_norm is not None)
+    if mix_norm is None:
+        ratio = scale_ratio(encoder)
+        mix_norm = ratio > MAX_SCALE_RATIO
+        context.record({"layer_scale_ratio": f"{ratio:.1f}"})
+        if mix_norm:
+            context.note(
+                f"The model's layers differ in scale by {ratio:,.0f} times, which is over {MAX_SCALE_RATIO}, so each "
+                "is normalised; --no-mix-norm turns that off."
+            )
+        # An untrained encoder is a baseline for the trained one, so it is the trained one that was measured.
+        if spec.random_encoder:
+            del encoder
+            encoder = _load_encoder(spec, context, untrained=True)
+    context.record({"mix_norm": int(mix_norm), "decoder": int(encoder.is_decoder)})
+    return encoder, mix_norm
+
+
+def _load_encoder(spec: EdgeProbeSpec, context: RunContext, untrained: bool) -> Encoder:
     context.progress("loading the model")
     device = choose_device(context.device)
     dtype = choose_precision(spec.precision, device)
@@ -106,7 +134,7 @@ def _load_encoder(spec: EdgeProbeSpec, context: RunContext) -> Encoder:
     if spec.precision == "auto" and dtype != torch.float32:
         context.note("States are in bfloat16, which this hardware is faster at; --precision float32 turns that off.")
     model = context.loadable_model()
-    network = load_encoder_network(model, dtype, spec.random_encoder).to(device)
+    network = load_encoder_network(model, dtype, untrained).to(device)
     # Asking for float32 is asking for what transformers itself gives, to the last digits.
     if spec.precision != "float32":
         pack_linear_layers(network, network.config.model_type)
@@ -116,13 +144,25 @@ def _load_encoder(spec: EdgeProbeSpec, context: RunContext) -> Encoder:
     elif spec.features:
         regions = safetensors.torch.load(context.input_file(spec.features))
         features, boxes = regions["features"], regions["boxes"]
-    return Encoder(network, load_tokenizer(model.tokenizer), features, boxes)
+    return Encoder(network, load_tokenizer(model.tokenizer), features, boxes, spec.start_token)
 
 
-def _parents_probe(context: RunContext, encoder: Encoder) -> tuple[Probe, list[str]]:
+def _parents_probe(context: RunContext) -> tuple[Probe, list[str]]:
     with context.parent_model() as folder:
-        probe, labels = Probe.load(folder)
-    return probe.to(encoder.device), labels
+        return Probe.load(folder)
+
+
+def _parents_frequencies(context: RunContext) -> dict[tuple[str, ...], int]:
+    """Return how often each set of labels occurs among the targets that the parent's probe was trained on."""
+    first = context.ancestors[-1]
+    assert first.dataset
+    examples = context.examples_of(first.dataset, "train", first.params.get("limit"))
+    return Counter(labels for example in examples for _, labels in example.targets)
+
+
+def _parent_was_still_improving(context: RunContext) -> bool:
+    rows = context.committed(metrics, run_id=context.ancestors[-1].id, split="train", name="still_improving")
+    return any(row.value for row in rows)
 
 
 def _read_corpus(spec: EdgeProbeSpec, encoder: Encoder, context: RunContext, labels: list[str] | None) -> Corpus:

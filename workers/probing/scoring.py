@@ -24,7 +24,8 @@ class Scores:
         self.accuracy = self.loss = 0.0
         # (target, label) rows, one for each label predicted.
         self.predicted: list[Indices] = []
-        # By target: the probability of its likeliest label.
+        # By target: its likeliest label, and that label's probability.
+        self.likeliest = np.empty(targets, np.int32)
         self.confidence = np.empty(targets, np.float32)
 
     def metrics(self, counts_in_f1: Callable[[str], bool]) -> dict[str, float]:
@@ -46,6 +47,11 @@ class Scores:
         names = [self.labels[label] for label in cells[:, 1].tolist()]
         for target, confidence in enumerate(self.confidence.tolist()):
             yield names[bounds[target] : bounds[target + 1]], confidence
+
+    def undecided(self) -> Indices:
+        """Return the targets that got no label, or several."""
+        sizes = np.bincount(np.concatenate(self.predicted)[:, 0], minlength=len(self.confidence))
+        return np.flatnonzero(sizes != 1)
 
 
 @torch.no_grad()
@@ -70,10 +76,10 @@ def score(
         right += (predicted == gold).all(2).sum(1)
         wanted = torch.from_numpy(gold[..., :trained]).float()
         loss += functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none").sum((1, 2)).numpy()
-        confidence = logits.amax(2).sigmoid().numpy()
+        confidence, likeliest = logits.amax(2).sigmoid().numpy(), logits.numpy().argmax(2)
         for number, scores in enumerate(results):
             scores.counts += counts[number]
-            scores.confidence[some] = confidence[number]
+            scores.confidence[some], scores.likeliest[some] = confidence[number], likeliest[number]
             rows, labels = predicted[number].nonzero()
             scores.predicted.append(np.stack([some[rows], labels], axis=1))
     for scores, own_right, own_loss in zip(results, right.tolist(), loss.tolist(), strict=True):

@@ -1,5 +1,6 @@
 """Precision-recall curves."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -8,8 +9,9 @@ from matplotlib.figure import Figure
 
 from tracker.analysis.entailment.measures import PAPERS_PRECISION, Scored, all_of
 from tracker.analysis.entailment.results import Contenders
-from tracker.analysis.pictures import GUIDE, wrapped
+from tracker.analysis.pictures import GUIDE
 from tracker.errors import UserError
+from tracker.runs.marks import marked
 
 MAX_CURVES = 30
 _COLOURS, _STYLES = 10, ("-", "--", "-.")
@@ -20,7 +22,8 @@ def precision_recall(contenders: Contenders) -> Figure:
     for row in contenders.best:
         if row.sample("average_precision"):
             panel = panels[f"{row.runs[0].dataset}@{row.runs[0].dataset_version}, {row.split}"]
-            title = f"{row.title} (run {row.runs[0].id})" if row.title in panel else row.title
+            title = marked(row.title, row.marks)
+            title += f" (run {row.runs[0].id})" if title in panel else ""
             panel[title] = [contenders.scores(run, row.split)[1] for run in row.runs]
     if not 0 < (count := sum(map(len, panels.values()))) <= MAX_CURVES:
         raise UserError(f"These runs have {count} curves, and the figure holds 1 to {MAX_CURVES}.")
@@ -37,7 +40,8 @@ def curves_figure(panels: Mapping[str, Mapping[str, Sequence[Scored]]]) -> Figur
             drawn = [axes.plot(*each.curve[1::-1], linewidth=0.6, alpha=0.35, **style)[0] for each in seeds]
             drawn[0].set(linewidth=1.4, alpha=1)
             lines.append(drawn[0])
-            labels.append(wrapped(f"{name}: {fmean(all_of(each)['average_precision'] for each in seeds):.1%}", 34))
+            label = f"{name}: {fmean(all_of(each)['average_precision'] for each in seeds):.1%}"
+            labels.append(textwrap.fill(label, 34))
         axes.axhline(PAPERS_PRECISION, color=GUIDE, linestyle=":", linewidth=1)
         axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
         axes.set_title(title, parse_math=False, fontsize=10)

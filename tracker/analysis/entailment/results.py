@@ -15,6 +15,7 @@ from tracker.analysis.groups import chosen_runs
 from tracker.errors import UserError
 from tracker.jobs.entailment import TUNED
 from tracker.methods.patterns import INPUT_FORMATS
+from tracker.runs.marks import describe_marks, marks_where
 from tracker.runs.queries import scores_of
 from tracker.schema.results import metrics
 from tracker.schema.runs import runs
@@ -30,6 +31,7 @@ class Contender:
 
     runs: list[Any]
     metrics: list[dict[tuple[str, str], float]]
+    marks_by_run: list[list[str]]
     # How many settings it was chosen from.
     tried: int = 1
 
@@ -50,6 +52,10 @@ class Contender:
     @property
     def split(self) -> str:
         return "test" if ("test", "f1") in self.metrics[0] else "dev"
+
+    @property
+    def marks(self) -> str:
+        return describe_marks(self.marks_by_run)
 
     def sample(self, name: str, split: str | None = None) -> list[float]:
         key = split or self.split, name
@@ -92,12 +98,14 @@ class Contenders:
         of_these = sa.select(metrics).where(metrics.c.run_id.in_(sa.select(runs.c.id).where(chosen)))
         for run_id, split, name, value in self._db.rows(of_these.where(metrics.c.split != "train")):
             measured[run_id][split, name] = value
+        marks = marks_where(self._db, chosen)
         settings: dict[str, Contender] = {}
         for run in self._db.rows(sa.select(runs).where(chosen).order_by(runs.c.seed, runs.c.id)):
             if {("dev", "f1"), ("test", "f1")} & measured[run.id].keys():
-                setting = settings.setdefault(run.setting, Contender([], []))
+                setting = settings.setdefault(run.setting, Contender([], [], []))
                 setting.runs.append(run)
                 setting.metrics.append(measured[run.id])
+                setting.marks_by_run.append(marks.get(run.id, []))
         return list(settings.values())
 
     def _best_of(self, rivals: list[Contender]) -> Contender:

@@ -23,7 +23,8 @@ def entailment(contenders: Contenders) -> Listing:
         caption += f" {mark}: F is lower than that of run {other.runs[0].id} ({other.title}),"
         caption += " and accuracy differs at 5% by an exact McNemar test of one seed."
     forms = dict.fromkeys((*_MEASURES, "f1_sd", "average_precision_sd"), "{:.2%}")
-    return Listing(caption, records, forms | {name: "{:.2g}" for name in records[0] if name.startswith("p_against")})
+    forms |= {name: "{:.2g}" for name in records[0] if name.startswith("p_against")}
+    return Listing(caption, records, forms, marks_column="run_marks")
 
 
 def _record(contenders: Contenders, row: Contender) -> dict[str, Any]:
@@ -35,7 +36,8 @@ def _record(contenders: Contenders, row: Contender) -> dict[str, Any]:
     record["marks"] = "".join(mark for mark, (worse, _) in zip(MARKS, tests, strict=False) if worse)
     record |= {f"p_against_{other.runs[0].id}": p for other, (_, p) in zip(contenders.against, tests, strict=True)}
     record |= {name: row.params.get(name) for name in ("lr", "epochs")}
-    return record | {"tried": row.tried, "n": len(row.runs), "runs": ",".join(str(run.id) for run in row.runs)}
+    record |= {"tried": row.tried, "n": len(row.runs), "runs": ",".join(str(run.id) for run in row.runs)}
+    return record | {"run_marks": row.marks}
 
 
 def _against(contenders: Contenders, row: Contender, other: Contender) -> tuple[bool, float | None]:

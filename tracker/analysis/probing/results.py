@@ -11,9 +11,10 @@ from tracker.analysis.groups import Group, chosen_runs, grouped
 from tracker.datasets.records import split_labels
 from tracker.datasets.tasks import PROBING_TASKS
 from tracker.errors import UserError
+from tracker.runs.marks import MARKS, describe_marks, marks_in
 from tracker.schema.datasets import stored_examples
 from tracker.schema.results import layer_metrics, metrics, stored_layer_weights, stored_scores
-from tracker.schema.runs import runs
+from tracker.schema.runs import run_provenance, runs
 from tracker.storage.database import Database
 
 # How many targets have these gold labels and these predicted ones.
@@ -41,6 +42,29 @@ class Probes:
         of_these = metrics.c.run_id.in_(sa.select(runs.c.id).where(chosen))
         for run_id, split, name, value in db.rows(sa.select(metrics).where(of_these)):
             self._metrics[run_id][split][name] = value
+        facts = run_provenance.c
+        held = sa.select(facts.run_id, facts.name).where(facts.name.in_(("decoder", "mix_norm")), facts.value == "1")
+        self._facts = set(map(tuple, db.rows(held.where(facts.run_id.in_(sa.select(runs.c.id).where(chosen))))))
+
+    def models_with(self, fact: str) -> list[str]:
+        """Return the names of the models whose runs recorded `decoder`, or `mix_norm`."""
+        having = (place.model for place, group in self.places.items() if (group.run_ids[0], fact) in self._facts)
+        return list(dict.fromkeys(having))
+
+    def marks(self, group: Group) -> str:
+        return describe_marks([marks_in(self._metrics[run_id]["train"]) for run_id in group.run_ids])
+
+    def layer_marks(self, group: Group) -> dict[int, str]:
+        """Return the marks of each probe of --layers each or cumulative. Layers without any have ''."""
+        rows = layer_metrics.c
+        stored = sa.select(*rows["layer", "run_id", "name", "value"]).where(
+            rows.run_id.in_(group.run_ids), rows.split == "train", rows.name.in_(MARKS)
+        )
+        values: dict[tuple[int, int], dict[str, float]] = defaultdict(dict)
+        for layer, run_id, name, value in self._db.rows(stored):
+            values[layer, run_id][name] = value
+        layers = sorted({layer for layer, _ in values})
+        return {layer: describe_marks([marks_in(values[layer, run]) for run in group.run_ids]) for layer in layers}
 
     def split(self, group: Group) -> str:
         """Test, or else dev."""

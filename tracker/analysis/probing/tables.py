@@ -1,6 +1,7 @@
 """Tables of edge-probe runs."""
 
 from collections import Counter
+from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
@@ -9,6 +10,7 @@ from tracker.analysis.probing.results import Outcomes, Probes
 from tracker.analysis.summary import moments
 from tracker.analysis.table import Cell, Grid
 from tracker.errors import UserError
+from tracker.runs.queries import listed_ids
 
 NO_LABEL, SEVERAL_LABELS = "(none)", "(several)"
 MAX_CONFUSED_LABELS = 150
@@ -19,25 +21,36 @@ _PAPERS_RELATIONS = (
 
 
 def probing(probes: Probes) -> Grid:
-    return _by_task(probes, "f1", "center_of_gravity", "{:.1f}", "Micro-F1 (centre of gravity)")
+    beside = {"center_of_gravity": "{:.1f}"}
+    if any(probes.sample(group, "best_layer") for group in probes.places.values()):
+        beside["best_layer"] = "best layer {:.3g}"
+    grid = _by_task(probes, "f1", beside, "Micro-F1 (centre of gravity)")
+    for place, group in probes.places.items():
+        grid.cells[place] = {**grid.cells[place], "baseline_f1": _mean(probes.sample(group, "baseline_f1"))}
+    return grid
 
 
 def selectivity(probes: Probes) -> Grid:
-    grid = _by_task(probes, "selectivity", "f1", "{:.2%}", "Selectivity (the control task's F1)")
+    grid = _by_task(probes, "selectivity", {"f1": "{:.2%}"}, "Selectivity (the control task's F1)")
     return _or_refuse(grid, "--control")
 
 
 def expected_layers(probes: Probes) -> Grid:
-    return _or_refuse(
-        _by_task(probes, "f1", "expected_layer", "{:.2f}", "Micro-F1 (expected layer)"), "--layers cumulative"
-    )
+    grid = _by_task(probes, "f1", {"expected_layer": "{:.2f}"}, "Micro-F1 (expected layer)")
+    for place, group in probes.places.items():
+        if group.request["params"]["layers"] != "cumulative" or group.parent_ids:
+            del grid.cells[place]
+    return _or_refuse(grid, "--layers cumulative")
 
 
 def layers(probes: Probes) -> Grid:
     grid = _f1_grid(probes, "Micro-F1 at each layer", "probe", "layer")
     for place, group in probes.places.items():
-        for layer, sample in probes.layer_f1(group).items():
-            grid.cells[f"{place.task}: {place.model}", str(layer)] = _cell(probes, group, "f1", sample)
+        samples = probes.layer_f1(group)
+        marks = probes.layer_marks(group) if samples else {}
+        for layer, sample in samples.items():
+            cell = _cell(probes, group, "f1", sample) | {"marks": marks.get(layer, "")}
+            grid.cells[f"{place.task}: {place.model}", str(layer)] = cell
     return _or_refuse(grid, "--layers each or cumulative")
 
 
@@ -83,15 +96,31 @@ def confusion(probes: Probes) -> Grid:
     return Grid(caption, "gold", "predicted", ("count",), lambda cell: str(cell["count"]), cells)
 
 
-def _by_task(probes: Probes, first: str, second: str, second_form: str, what: str) -> Grid:
-    def show(cell: Cell) -> str:
-        return f"{100 * cell[first]:.2f} ({second_form.format(cell[second]).removesuffix('%')})"
+def decoder_caveat(probes: Probes) -> str:
+    """Empty unless decoders stand beside other models."""
+    decoders = probes.models_with("decoder")
+    if not decoders or all(place.model in decoders for place in probes.places):
+        return ""
+    return f"A decoder's token sees only what is to its left ({listed_ids(decoders)}); an encoder's sees both sides."
 
-    grid = Grid(_caption(probes, what), "model", "task", (first, second), show, columns=probes.tasks)
+
+def _by_task(probes: Probes, first: str, beside: Mapping[str, str], what: str) -> Grid:
+    """`beside` has the forms of the metrics that follow the first in brackets, where the runs have them."""
+
+    def show(cell: Cell) -> str:
+        held = (form.format(cell[name]).removesuffix("%") for name, form in beside.items() if cell[name] is not None)
+        return " ".join([f"{100 * cell[first]:.2f}", *(f"({text})" for text in held)])
+
+    grid = Grid(_caption(probes, what), "model", "task", (first, *beside), show, columns=probes.tasks)
     for place, group in probes.places.items():
-        if (main := probes.sample(group, first)) and (beside := probes.sample(group, second)):
-            grid.cells[place] = _cell(probes, group, first, main) | {second: fmean(beside)}
+        if main := probes.sample(group, first):
+            means = {name: _mean(probes.sample(group, name)) for name in beside}
+            grid.cells[place] = _cell(probes, group, first, main) | means
     return grid
+
+
+def _mean(sample: list[float]) -> float | None:
+    return fmean(sample) if sample else None
 
 
 def _f1_grid(probes: Probes, what: str, row_kind: str, column_kind: str) -> Grid:
@@ -101,7 +130,7 @@ def _f1_grid(probes: Probes, what: str, row_kind: str, column_kind: str) -> Grid
 def _cell(probes: Probes, group: Group, name: str, sample: list[float]) -> dict[str, Any]:
     found = moments(sample)
     origin = {"dataset": group.dataset, "split": probes.split(group), "runs": ",".join(map(str, group.run_ids))}
-    return {name: found.mean, "sd": found.sd, "n": found.n, **origin}
+    return {name: found.mean, "sd": found.sd, "n": found.n, **origin, "marks": probes.marks(group)}
 
 
 def _caption(probes: Probes, what: str) -> str:
@@ -112,7 +141,10 @@ def _caption(probes: Probes, what: str) -> str:
         if (split := probes.split(group)) != "test"
     )
     seeds = str(sizes[0]) if sizes[0] == sizes[-1] else f"{sizes[0]} to {sizes[-1]}"
-    return f"{what}, on test, as the mean of {seeds} seed(s){''.join(f'; {each}' for each in untested)}."
+    caption = f"{what}, on test, as the mean of {seeds} seed(s){''.join(f'; {each}' for each in untested)}."
+    if normalised := probes.models_with("mix_norm"):
+        caption += f" Layers were normalised for {listed_ids(normalised)}."
+    return f"{caption} {decoder_caveat(probes)}".rstrip()
 
 
 def _or_refuse(grid: Grid, needs: str) -> Grid:

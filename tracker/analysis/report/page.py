@@ -15,6 +15,7 @@ from tracker.analysis.report.blocks import PALETTE
 from tracker.analysis.report.sections import sections
 from tracker.errors import UserError
 from tracker.runs.artifacts import write_out
+from tracker.runs.marks import explain_marks, marks_of
 from tracker.runs.queries import in_experiment, listed_ids
 from tracker.schema.columns import one_of
 from tracker.schema.datasets import datasets
@@ -39,12 +40,16 @@ def write_report(db: Database, out: Path, experiment: str | None = None, run_ids
     unfinished = sa.select(runs.c.id, runs.c.status).where(in_experiment(db, experiment), runs.c.status != "succeeded")
     left_out = [] if run_ids else [f"{run.id} ({run.status})" for run in db.rows(unfinished.order_by(runs.c.id))]
     used = sa.select(datasets).where(datasets.c.id.in_({run.dataset_id for run in found})).order_by(datasets.c.id)
+    marks = {run_id: ", ".join(phrases) for run_id, phrases in marks_of(db, numbers).items()}
     page = _template().render(
         title=experiment or "Results",
         written=datetime.now(UTC),
         version=tracker.__version__,
         sections=list(sections(db, one_of(runs.c.id, numbers))),
         runs=found,
+        marks=marks,
+        marked=listed_ids(list(marks)),
+        marks_explained=explain_marks(marks.values()),
         facts=_facts(db, numbers),
         datasets=db.rows(used),
         left_out=listed_ids(left_out),

@@ -13,6 +13,7 @@ from tracker.analysis.report.blocks import Block, Drawing, Gallery, Heatmap, Pic
 from tracker.analysis.summary import summarise
 from tracker.analysis.table import Table
 from tracker.analysis.winograd.studies import name_studies, problem_grid
+from tracker.runs.marks import marked, marks_of, marks_text
 from tracker.runs.queries import listed_ids, rows_of
 from tracker.schema.columns import one_of
 from tracker.schema.datasets import stored_examples, stored_options, stored_pictures
@@ -62,7 +63,8 @@ def _top_examples(db: Database, run_ids: Sequence[int]) -> Iterator[Block]:
         for asked, rank, text, answer, influence in db.rows(top.order_by(found.query, found.rank))
     ]
     header = ["query", "rank", "training example", "its answer", "influence"]
-    yield Rows("The training examples that help most", f"Of run {run_ids[0]}, for its first queries.", header, rows)
+    caption = f"Of {_run_title(db, run_ids[0])}, for its first queries."
+    yield Rows("The training examples that help most", caption, header, rows)
 
 
 def _pictures(db: Database, run_ids: Sequence[int]) -> Iterator[Block]:
@@ -89,7 +91,11 @@ def _pictures(db: Database, run_ids: Sequence[int]) -> Iterator[Block]:
 def _own_figures(db: Database, run_ids: Sequence[int]) -> Iterator[Block]:
     for file in rows_of(db, stored_artifacts, run_id=run_ids[0], location=None)[:_PICTURES_A_RUN]:
         if file.content.startswith(_PNG):
-            yield Drawing(f"{file.name} of run {run_ids[0]}", data_uri(file.content))
+            yield Drawing(f"{file.name} of {_run_title(db, run_ids[0])}", data_uri(file.content))
+
+
+def _run_title(db: Database, run_id: int) -> str:
+    return marked(f"run {run_id}", marks_text(marks_of(db, [run_id]), [run_id]))
 
 
 class Study(NamedTuple):

@@ -11,6 +11,7 @@ from tracker.analysis.summary import moments
 from tracker.analysis.table import Listing
 from tracker.errors import UserError
 from tracker.jobs.winograd import SIGNIFICANCE
+from tracker.runs.marks import marks_text, marks_where
 from tracker.schema.results import metrics
 from tracker.schema.runs import runs
 from tracker.storage.database import Database
@@ -18,8 +19,9 @@ from tracker.storage.database import Database
 
 def accuracies(db: Database, experiment: str | None, run_ids: Sequence[int]) -> list[dict[str, Any]]:
     """A record for each setting and split with answers."""
-    records = []
-    for group in grouped(db, chosen_runs(db, experiment, run_ids) & (runs.c.kind == "winograd")):
+    chosen = chosen_runs(db, experiment, run_ids) & (runs.c.kind == "winograd")
+    groups, marks, records = grouped(db, chosen), marks_where(db, chosen), []
+    for group in groups:
         samples: dict[tuple[str, str], list[float]] = {}
         for _, split, name, value in db.rows(sa.select(metrics).where(metrics.c.run_id.in_(group.run_ids))):
             samples.setdefault((split, name), []).append(value)
@@ -37,6 +39,7 @@ def accuracies(db: Database, experiment: str | None, run_ids: Sequence[int]) -> 
                         "name_problems": on_names and int(samples[split, "name_problems"][0]),
                         "n": overall.n,
                         "at_chance": sum(p >= SIGNIFICANCE for p in samples[split, "p_value"]),
+                        "marks": marks_text(marks, group.run_ids),
                     }
                 )
     if not records:

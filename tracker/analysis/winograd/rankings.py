@@ -9,8 +9,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from tracker.analysis.groups import chosen_runs
-from tracker.analysis.winograd.studies import is_at_chance
 from tracker.errors import UserError
+from tracker.runs.marks import marks_of
 from tracker.runs.queries import rows_of
 from tracker.schema.results import metrics
 from tracker.schema.runs import runs
@@ -55,8 +55,9 @@ def top_names(db: Database, experiment: str | None, run_ids: Sequence[int]) -> T
     run = found[0]
     if len(found) > 1:
         raise UserError(f"This is of one influence run, not {len(found)}. Name one, such as {run.id}.")
+    remarks = [f"run {run.id}", *marks_of(db, [run.id]).get(run.id, ())]
     return TopNames(
-        f"{Path(run.model).name} (run {run.id}{', at chance' * is_at_chance(db, run.id)})",
+        f"{Path(run.model).name} ({', '.join(remarks)})",
         {row.name: row.value for row in rows_of(db, metrics, run_id=run.id)},
         rows_of(db, influence_queries, run_id=run.id),
         [row[1:] for row in rows_of(db, influence_name_counts, run_id=run.id)],

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,8 @@ import sqlalchemy as sa
 from tracker.analysis.groups import chosen_runs
 from tracker.analysis.winograd.effects import NameResults, ProblemGrid
 from tracker.errors import UserError, excerpt, suggest
+from tracker.runs.marks import explain_marks, marks_of, marks_text
 from tracker.runs.queries import check_runs, rows_of
-from tracker.schema.results import metrics
 from tracker.schema.runs import run_provenance, runs
 from tracker.schema.winograd import stored_names, stored_pair_margins, stored_problem_effects, stored_problems
 from tracker.storage.database import Database
@@ -20,8 +21,19 @@ from tracker.storage.database import Database
 ZERO_SHOT = "zero-shot"
 
 
+@dataclass
+class MarkedGrid(ProblemGrid):
+    """A grid whose caption tells its run's marks."""
+
+    marks: str
+
+    @property
+    def caption(self) -> str:
+        return f"{explain_marks([self.marks])} {super().caption}".lstrip()
+
+
 def name_studies(db: Database, experiment: str | None, run_ids: Sequence[int]) -> dict[str, NameResults]:
-    """By a title that tells the model, whether it was at chance, the runs and any shards that are missing."""
+    """By a title that tells the model, its marks, the runs and any shards that are missing."""
     shards = defaultdict(list)
     chosen = chosen_runs(db, experiment, run_ids) & (runs.c.kind == "perturb")
     for run in db.rows(sa.select(runs).where(chosen).order_by(runs.c.id)):
@@ -41,7 +53,7 @@ def only_study(studies: dict[str, NameResults]) -> tuple[str, NameResults]:
     return next(iter(studies.items()))
 
 
-def problem_grid(db: Database, run_id: int, key: str | None) -> ProblemGrid:
+def problem_grid(db: Database, run_id: int, key: str | None) -> MarkedGrid:
     """Of a finished problem, even while its run goes on. By default, of the most sensitive."""
     check_runs(db, [run_id])
     of_run = sa.select(stored_problems).where(stored_problems.c.run_id == run_id)
@@ -54,15 +66,8 @@ def problem_grid(db: Database, run_id: int, key: str | None) -> ProblemGrid:
         advice = f"Run {elsewhere[0].run_id} has." if elsewhere else suggest(str(key), keys)
         raise UserError(f"Run {run_id} has no grid for the problem {excerpt(key)}. {advice}")
     pairs = rows_of(db, stored_pair_margins, run_id=run_id, problem_id=found[0].problem_id)
-    return ProblemGrid(found[0], rows_of(db, stored_names, run_id=run_id), pairs)
-
-
-def is_at_chance(db: Database, run_id: int) -> bool:
-    return any(row.value for row in rows_of(db, metrics, run_id=run_id, split="train", name="at_chance"))
-
-
-def chance_remarks(db: Database, run_id: int) -> list[str]:
-    return ["The fine-tuned model is at chance, so this says little."] * is_at_chance(db, run_id)
+    names = rows_of(db, stored_names, run_id=run_id)
+    return MarkedGrid(found[0], names, pairs, marks_text(marks_of(db, [run_id]), [run_id]))
 
 
 def _pooled(db: Database, shards: Sequence[Any]) -> NameResults:
@@ -81,7 +86,9 @@ def _title(db: Database, shards: Sequence[Any]) -> str:
     zero_shot = rows_of(db, run_provenance, run_id=first.id, name="zero_shot", value="1")
     origin = ZERO_SHOT if zero_shot else f"of run {first.parent_id}" if first.parent_id else ""
     remarks = [f"run{'s' * (len(shards) > 1)} {','.join(str(run.id) for run in shards)}"]
-    remarks += ["at chance"] * is_at_chance(db, first.id)
+    run_ids = [run.id for run in shards]
+    if marks := marks_text(marks_of(db, run_ids), run_ids):
+        remarks.append(marks)
     parts = {run.request["params"].get("shard", "1/1") for run in shards}
     if not any(sum(part.endswith(f"/{n}") for part in parts) == int(n) for n in {p.partition("/")[2] for p in parts}):
         remarks.append("some shards missing")
