@@ -4,7 +4,9 @@ import pytest
 
 from tracker.datasets import catalogue
 from tracker.errors import UserError
+from tracker.settings import Settings
 from tracker.storage.query import read_only_query
+from tracker.storage.store import open_database
 
 WRITES = [
     "delete from stored_targets",
@@ -78,3 +80,68 @@ def test_rows_stream(db):
 def test_unknown_names_get_a_suggestion(db, query, advice):
     with pytest.raises(UserError, match=advice):
         rows(db, query)
+
+
+def test_a_misspelt_column_in_double_quotes_is_an_error(db):
+    catalogue.add_sample(db, "sample-relations")
+    for query in (
+        "select * from examples where \"lable\" <> 'Other'",
+        'select "lable" from examples',
+        'select count(*) from examples group by "lable"',
+        '/* it\'s */ with few as (select text from examples order by "lable") select * from few',
+    ):
+        with pytest.raises(UserError, match="Did you mean 'label'"):
+            rows(db, query)
+    with pytest.raises(UserError, match="text goes in single ones"):
+        rows(db, 'select * from examples where label = "no such label"')
+    quoted = 'select "e"."split" as "a ""b"" `c`", \'"lable"\' as d from "examples" e -- "lable"\n order by 1 limit 1'
+    with read_only_query(db, quoted) as (columns, found):
+        assert (columns, list(found)) == (['a "b" `c`', "d"], [("dev", '"lable"')])
+
+
+SOME = "with t(x, rows) as (values (2, 'a_b'), (null, 'A_b'), (1, 'axb')) "
+
+
+@pytest.mark.parametrize(
+    "cases",
+    [
+        {
+            "select rows from t where rows like 'a%' order by 1": ["a_b", "axb"],
+            r"select rows from t where rows like 'a\_b'": ["a_b"],
+            r"select rows from t where rows not like '_\_%' and '[*' like '[*'": ["axb"],
+            "select rows from t where rows like 'a!_b' escape '!'": ["a_b"],
+        },
+        {
+            "select x from t order by x": [1, 2, None],
+            "select x from t order by x desc limit 2;": [2, 1],
+            "select x from t order by x nulls first": [None, 1, 2],
+            "select x from t order by length(rows), coalesce(x, null) ASC -- order by x": [1, 2, None],
+            "select rank() over (order by x desc) from t order by rows = 'axb', x": [1, 3, 2],
+            "select count(*) over (order by x rows unbounded preceding) from t order by x": [1, 2, 3],
+            "select x from (select x from t order by x desc, rows limit 1) u": [2],
+            "select 'order by x desc' from t limit 1": ["order by x desc"],
+        },
+        {
+            "select cast(x * 1.4 as integer) from t order by x": [1, 3, None],
+            "select cast(cast(x as float) + 0.5 as int) from t order by x": [2, 2, None],
+            "select cast(sum(x) as numeric) / count(x) from t": [1.5],
+            "select cast(2.375 + 0.001 as decimal(5, 1)) * 10": [24],
+            "select cast('1e-2' as double precision)": [0.01],
+            "select cast(cast('2026-03-04 05:06:07' as date) as text)": ["2026-03-04"],
+        },
+    ],
+    ids=["like", "nulls", "casts"],
+)
+def test_both_databases_give_this_answer(db, cases):
+    assert {query: [value for (value,) in rows(db, SOME + query)] for query in cases} == cases
+
+
+def test_text_that_is_no_number_is_not_cast_to_zero(db):
+    with pytest.raises(UserError, match="a_b"):
+        rows(db, SOME + "select avg(cast(rows as float)) from t")
+
+
+def test_sqlite_names_columns_as_they_were_written(tmp_path):
+    columns = ["cast(x as numeric(3, 1))", "rank() over (order by x)", '"x" + 1']
+    with read_only_query(open_database(Settings(tmp_path)), f"{SOME}select {', '.join(columns)} from t") as (names, _):
+        assert names == columns

@@ -1,6 +1,5 @@
 """A user's own SQL: streamed, and unable to change or write anything."""
 
-import math
 import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from tracker.errors import UserError, first_line, suggest
+from tracker.storage import dialect
 from tracker.storage.database import Database
 
 Result = tuple[list[str], Iterable[Sequence[Any]]]
@@ -18,7 +18,8 @@ _READ_ONLY = "`tracker sql` only reads: give it one SELECT."
 _SQLITE_READS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _SQLITE_PRAGMAS = {"table_info", "table_xinfo", "table_list", "index_list", "index_info", "foreign_key_list"}
 _HARMLESS_VOLATILE = re.compile(r"random(_normal)?|gen_random_uuid|clock_timestamp|timeofday|pg_sleep|pg_\w+_size")
-_UNKNOWN_NAME = re.compile(r'no such (table|column): (\S+)|(relation|column) "?([^" ]+)"? does not exist')
+_UNKNOWN_NAME = re.compile(r'no such (table|column): (.+)|(relation|column) "?([^"]+?)"? does not exist')
+_EXPLAIN = re.compile(r"\s*explain\b", re.IGNORECASE)
 _ROWS_A_FETCH = 5000
 
 
@@ -34,6 +35,7 @@ def read_only_query(db: Database, query: str) -> Iterator[Result]:
 @contextmanager
 def _on_sqlite(db: Database, query: str) -> Iterator[Result]:
     refused = False
+    faults: list[Exception] = []
 
     # Read-only mode alone would still let ATTACH and VACUUM INTO write files.
     def authorise(action: int, subject: str | None, *_: object) -> int:
@@ -47,20 +49,22 @@ def _on_sqlite(db: Database, query: str) -> Iterator[Result]:
         return sqlite3.SQLITE_DENY
 
     with closing(sqlite3.connect(f"{db.path.as_uri()}?mode=ro", uri=True, timeout=60, isolation_level=None)) as reader:
-        for name in ("stddev", "stddev_samp"):
-            reader.create_aggregate(name, 1, _SampleDeviation)  # type: ignore[arg-type]
+        dialect.extend_sqlite(reader, query, faults)
         reader.set_authorizer(authorise)
         # Gives Python a turn during a long query, so that Ctrl-C ends it.
         reader.set_progress_handler(lambda: 0, 1_000_000)
         try:
-            cursor = reader.execute(query)
+            if (strict := dialect.with_strict_names(query)) != query:
+                # Compiled only. It cannot be run instead, since its columns would get other names.
+                reader.execute(strict if _EXPLAIN.match(strict) else f"EXPLAIN {strict}")
+            cursor = reader.execute(dialect.for_sqlite(query))
             if cursor.description is None:
                 raise UserError(_READ_ONLY)
-            yield [column[0] for column in cursor.description], cursor
+            yield [dialect.as_written(column[0]) for column in cursor.description], cursor
         except sqlite3.Error as error:
             if error.args == ("interrupted",):
                 raise KeyboardInterrupt from None
-            raise UserError(_READ_ONLY) if refused else _explained(db, error) from None
+            raise UserError(_READ_ONLY) if refused else _explained(db, query, faults[0] if faults else error) from None
 
 
 @contextmanager
@@ -78,12 +82,12 @@ def _on_postgresql(db: Database, query: str) -> Iterator[Result]:
             # A server-side cursor streams, and admits nothing but a single SELECT.
             with driver.cursor(name="users_query") as cursor:
                 cursor.itersize = _ROWS_A_FETCH
-                cursor.execute(query)
+                cursor.execute(dialect.for_postgresql(query))
                 yield [column.name for column in cursor.description or ()], cursor
         except psycopg.Error as error:
             if isinstance(error, psycopg.OperationalError) and driver.closed:
                 raise sa.exc.OperationalError(None, None, error) from None
-            raise _explained(db, error) from None
+            raise _explained(db, query, error) from None
         finally:
             connection.rollback()
 
@@ -101,7 +105,7 @@ def _refuse_side_effects(connection: sa.Connection, query: str) -> None:
         raise UserError('Write names plainly, not as U&"...".')
 
 
-def _explained(db: Database, error: Exception) -> UserError:
+def _explained(db: Database, query: str, error: Exception) -> UserError:
     cause = first_line(error).rstrip(".")
     unknown = _UNKNOWN_NAME.search(cause)
     if not unknown:
@@ -114,21 +118,5 @@ def _explained(db: Database, error: Exception) -> UserError:
             names = list({column["name"] for table in names for column in inspector.get_columns(table)})
     if (name := name.rpartition(".")[2]) in names:
         return UserError(f"The query failed: {cause}. It is in another table: see docs/sql.md.")
-    return UserError(f"The query failed: {cause}. {suggest(name, names)}")
-
-
-class _SampleDeviation:
-    """PostgreSQL's `stddev`, which SQLite lacks, by Welford's method."""
-
-    def __init__(self) -> None:
-        self.count, self.mean, self.squares = 0, 0.0, 0.0
-
-    def step(self, value: float | None) -> None:
-        if value is not None:
-            self.count += 1
-            gap = value - self.mean
-            self.mean += gap / self.count
-            self.squares += gap * (value - self.mean)
-
-    def finalize(self) -> float | None:
-        return math.sqrt(self.squares / (self.count - 1)) if self.count > 1 else None
+    quotes = " Double quotes name a column, and text goes in single ones." if f'"{name}"' in query else ""
+    return UserError(f"The query failed: {cause}. {suggest(name, names)}{quotes if kind == 'column' else ''}")
