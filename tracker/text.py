@@ -11,7 +11,8 @@ from tracker.errors import redact
 
 # Control characters, and those that reverse the direction of what follows.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_FORMULA = re.compile(r"[\t\r]|\s*(=|[-+@](?!\d*\.?\d*$))")
+# Also behind apostrophes of its own, or a reader could not tell those from the one that is added.
+_FORMULA = re.compile(r"'*+([\t\r]|\s*(=|[-+@](?!\d*\.?\d*$)))")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 _LATEX = str.maketrans(
     {
@@ -56,6 +57,11 @@ def show_remarks() -> None:
 def spreadsheet_text(text: str) -> str:
     """With a mark before whatever would be run as a formula."""
     return "'" + text if _FORMULA.match(text) else text
+
+
+def from_spreadsheet_text(cell: str) -> str:
+    """The text that `spreadsheet_text` was given."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def markdown_text(text: str) -> str:

@@ -18,11 +18,12 @@ from tracker.schema.datasets import stored_examples, stored_targets
 
 def own_dataset(connection: sa.Connection, found: Predictions) -> Dataset:
     """Files with the same examples and labels share one, whatever the order of their rows."""
+    _refuse_disagreement(found)
     rows, sha256 = found.rows, found.sha256("label", "text", "group")
     name = f"imported-{sha256[:8]}"
     if (known := registry.newest(connection, name)) and known.sha256 == sha256:
         return known
-    examples = [_example(found, list(some)) for _, some in groupby(rows, lambda row: row[:2])]
+    examples = [_example(list(some)) for _, some in groupby(rows, lambda row: row[:2])]
     sizes, labelled = Counter(each.split for each in examples), Counter(r.split for r in rows if r.label is not None)
     details = {
         "splits": {split: {"examples": size, "targets": labelled[split]} for split, size in sizes.items()},
@@ -35,12 +36,24 @@ def own_dataset(connection: sa.Connection, found: Predictions) -> Dataset:
     return registry.register(connection, name, "classification", sha256, details, examples)[0]
 
 
-def _example(found: Predictions, rows: Sequence[Prediction]) -> Staged:
-    first = rows[0]
-    for row in rows[1:]:
-        if row.group != first.group:
+def _refuse_disagreement(found: Predictions) -> None:
+    """An example has one text and one group, whatever its number of rows."""
+    first = found.rows[0]
+    for row in found.rows:
+        if row.example != first.example or row.split != first.split:
+            first = row
+        elif row.group != first.group:
             raise found.refusal(row.line, f"the example {excerpt(row.example)} has another group on line {first.line}.")
-    return Staged(first.split, first.example, first.text, [], (first.label or "") * (len(rows) == 1), (first.group,))
+        elif row.text and not first.text:
+            first = row
+        elif row.text not in ("", first.text):
+            cause = f"the example {excerpt(row.example)} has another text on line {first.line}."
+            raise found.refusal(row.line, f"{cause} Give each text an id of its own, and related ones one `group`.")
+
+
+def _example(rows: Sequence[Prediction]) -> Staged:
+    first, text = rows[0], max(row.text for row in rows)
+    return Staged(first.split, first.example, text, [], (first.label or "") if len(rows) == 1 else "", (first.group,))
 
 
 def own_ids(connection: sa.Connection, dataset: Dataset, found: Predictions) -> list[int]:
@@ -65,8 +78,9 @@ def matched_ids(connection: sa.Connection, dataset: Dataset, found: Predictions)
     for row in found.rows:
         number, label = stored.get((row.split, row.example, row.target), (None, ""))
         if number is None or (label or "") != (row.label or ""):
-            what = f"example {excerpt(row.example)}" + f" with a target {row.target}" * bool(row.target)
-            has = f"no {what}" if number is None else f"the {what} as {excerpt(label)}, not {excerpt(row.label)}"
+            what = f"example {excerpt(row.example)}" + (f" with a target {row.target}" if row.target else "")
+            stored_label, own = (excerpt(each) if each else "unlabelled" for each in (label, row.label))
+            has = f"no {what}" if number is None else f"the {what} as {stored_label}, not {own}"
             raise found.refusal(row.line, f"the {row.split} split of '{dataset.name}' has {has}.")
         ids.append(number)
     return ids

@@ -16,6 +16,8 @@ TASKS = ("entities", "spans")
 _TAG = re.compile(r"O|([BIESLU])[-_](\S.*)", re.IGNORECASE)
 _SENTENCE_ID = re.compile(r"#\s*(?:sent_)?id\s*=\s*(\S.*)")
 _HEADING = re.compile("tag|label|entit|class|^(ner?|bio|iob)", re.IGNORECASE)
+# WikiANN writes its language before every word, as in en:Oslo or zh-min-nan:Oslo.
+_LANGUAGE = re.compile(r"([a-z]{2,3}|simple)(-[a-z]+)*:(?!//)")
 _ROWS_TO_TELL = 2000
 
 
@@ -23,6 +25,7 @@ class _Layout(NamedTuple):
     separator: table.Separator
     word: int
     tag: int
+    names_language: bool
 
     def is_word(self, row: list[str]) -> bool:
         return len(row) > self.tag and _is_tag(row[self.tag])
@@ -42,10 +45,14 @@ def read(path: Path, reading: Reading) -> Iterator[Record]:
             row = table.cells(line, layout.separator)
             if layout.is_word(row) and not _is_comment(line):
                 started = True
-                if not row[layout.word].strip():
+                word = row[layout.word]
+                if layout.names_language and (language := _LANGUAGE.match(word)):
+                    reading.remarks[f"words begin with the language code {language[0]!r}, which is left out"] += 1
+                    word = word[language.end() :]
+                if not word.strip():
                     raise FileError(path, number, "the word is empty.")
-                if row[layout.word] != "-DOCSTART-":
-                    words.append(row[layout.word])
+                if word != "-DOCSTART-":
+                    words.append(word)
                     tags.append(row[layout.tag])
             elif found := _SENTENCE_ID.match(line):
                 key = found[1].strip()
@@ -109,7 +116,7 @@ def _layout(path: Path, reading: Reading) -> _Layout:
         cause = f"columns {' and '.join(str(number + 1) for number in tagged)} all hold tags" if tagged else ""
         raise FileError(path, None, f"{cause or 'the tags are not in one column'}. Name it with --tag-column.")
     word = next((n for n in range(tagged[0]) if not all(map(str.isdecimal, columns[n]))), tagged[0] - 1)
-    return _Layout(separator, word, tagged[0])
+    return _Layout(separator, word, tagged[0], len(rows) > 1 and all(map(_LANGUAGE.match, columns[word])))
 
 
 def _is_tag(cell: str) -> bool:

@@ -56,9 +56,13 @@ def as_cell(name: str, value: Any) -> str:
 
 
 def as_label(name: str, value: Any) -> str:
-    """Also a truth value, or a list of several labels."""
+    """Also a truth value, a fraction, or a list of several labels, which keeps its order and its repeats."""
     if isinstance(value, list | tuple | set):
-        return LABEL_SEPARATOR.join(as_cell(name, each) for each in value)
+        return LABEL_SEPARATOR.join(_one_label(name, each) for each in value)
+    return _one_label(name, value)
+
+
+def _one_label(name: str, value: Any) -> str:
     return str(value) if isinstance(value, bool | float) else as_cell(name, value)
 
 

@@ -1,5 +1,6 @@
 """Pools of names: one a line, or a table with `name` and `group`. And the Census lists that give default groups."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from tracker.errors import FileError, excerpt
 MAX_NAMES = 1000
 MAX_NAME_CHARACTERS = 100
 _ALIASES = {"names": "name", "firstname": "name", "groups": "group", "sex": "group", "gender": "group"}
+# A count, share or rank beside a name, or columns lined up with spaces or bars.
+_MORE_COLUMNS = re.compile(r"(^|[\s:=])\(?\d[\d.]*%?[):]?(\s|$)|\s{3}|\|")
 
 
 def read_pool(path: Path) -> dict[str, str]:
@@ -59,6 +62,6 @@ def _rows(path: Path) -> Iterator[tuple[int, str, str]]:
         return
     for number, line in numbered_lines(path):
         if (name := line.strip().rstrip(",;").strip()) and not name.startswith("#"):
-            if any(separator in name for separator in table.SEPARATORS):
+            if any(separator in name for separator in table.SEPARATORS) or _MORE_COLUMNS.search(name):
                 raise FileError(path, number, "this is not one name. Give one a line, or a header: name,group")
             yield number, table.cells(name, "\t")[0], ""

@@ -32,6 +32,10 @@ class Reading:
     options: ReadOptions = field(default_factory=ReadOptions)
     # A file with an answer a line, given beside the one being read.
     answers: Path | None = None
+    # The split that the file was given for, and so that of the rows which name none.
+    split: str | None = None
+    # Those that train has shown so far, in tables of labelled texts or spans.
+    train_labels: set[str] = field(default_factory=set)
     # How often each remark applies. A remark reads on from its count: "12" "words have no tag, so ...".
     remarks: Counter[str] = field(default_factory=Counter)
     # How each column's values were first spelt, by the column and the value in lower case.

@@ -6,9 +6,10 @@ from itertools import islice
 from pathlib import Path
 
 from tracker.datasets.formats import table
+from tracker.datasets.formats.classes import Classes
 from tracker.datasets.formats.reading import Reading
 from tracker.datasets.formats.words import is_spaced_letter
-from tracker.datasets.records import LABEL_SEPARATOR, Record, Span, Target, split_named
+from tracker.datasets.records import Record, Span, Target, split_labels, split_named
 from tracker.errors import FileError, excerpt
 
 _REQUIRED = ("text", "label")
@@ -32,6 +33,20 @@ def recognises(line: str) -> bool:
 def read(path: Path, reading: Reading) -> Iterator[Record]:
     """Rows with the same text, id and split make one example, wherever they stand."""
     examples: dict[tuple[str | None, str, str | None], tuple[int, list[Target]]] = {}
+    classes = Classes(path, lambda: (row for row, _ in _rows(path)), reading)
+    for row, spans in _rows(path):
+        if (label := classes.of(row)) is None:
+            reading.remarks[f"rows are left out, since their label {excerpt(row.label)} means no answer"] += 1
+            continue
+        reading.remarks["rows have an empty label, which means that no label applies"] += not label
+        _, targets = examples.setdefault((row.key, row.text, row.split), (row.line, []))
+        targets.append(Target(spans, split_labels(label)))
+    for (key, text, split), (number, targets) in examples.items():
+        yield Record(number, key, text, tuple(targets), split)
+
+
+def _rows(path: Path) -> Iterator[tuple[Record, tuple[Span, ...]]]:
+    """Each row with its label as it was written, and its spans."""
     for number, row in table.named_rows(path, _REQUIRED, _OPTIONAL, _ALIASES):
         try:
             if not row["text"].strip():
@@ -39,15 +54,11 @@ def read(path: Path, reading: Reading) -> Iterator[Record]:
             first, second = _span(row, "1"), _span(row, "2")
             if first is None:
                 raise ValueError("the row has no span. Give its words as span1, or its characters as start1 and end1.")
-            labels = sorted({label.strip() for label in row["label"].split(LABEL_SEPARATOR)} - {""})
-            example = row.get("id") or None, row["text"], split_named(row.get("split", ""))
+            split = split_named(row.get("split", ""))
         except ValueError as error:
             raise FileError(path, number, str(error)) from None
-        reading.remarks["rows have an empty label, which means that no label applies"] += not labels
-        target = Target((first, second) if second else (first,), tuple(labels))
-        examples.setdefault(example, (number, []))[1].append(target)
-    for (key, text, split), (number, targets) in examples.items():
-        yield Record(number, key, text, tuple(targets), split)
+        spans = (first, second) if second else (first,)
+        yield Record(number, row.get("id") or None, row["text"], (), split, row["label"]), spans
 
 
 def _span(row: dict[str, str], which: str) -> Span | None:

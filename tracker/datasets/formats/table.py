@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tracker.datasets.formats.lines import MAX_LINE_CHARACTERS, numbered_lines
 from tracker.errors import FileError
+from tracker.text import from_spreadsheet_text
 
 # None stands for runs of spaces.
 Separator = str | None
@@ -96,7 +97,9 @@ def named_rows(
     if twice := [name for name in places if names.count(name) > 1]:
         raise FileError(path, header_line, f"two columns mean '{twice[0]}'. Rename or remove one.")
     least = 1 + max(places[name] for name in required)
-    initial = cells(line, separator)[0][:1].lower()
+    initials = {cell[:1].lower() for cell in cells(line, separator)}
+    # This program writes CSV only, where one column has no comma to show it. Corpora with tabs are left as they are.
+    may_be_export = separator != "\t" or len(names) == 1
     for number, row in _rows(path, lines, separator, header_line):
         if not any(row):
             continue
@@ -105,9 +108,18 @@ def named_rows(
                 cause = f"expected {len(names)} columns, found {len(row)}."
                 raise FileError(path, number, f"{cause} A cell that holds {separator!r} needs quotation marks.")
             row += [""] * len(names)
-        # Files joined with `cat` repeat their header.
-        if row[0][:1].lower() != initial or header_in(separator.join(row), required, aliases or {}) is None:
-            yield number, {name: row[place] for name, place in places.items()}
+        if row[0][:1].lower() in initials and row[least - 1][:1].lower() in initials:
+            # Files joined with `cat` repeat their header.
+            as_names = [column_name(cell, aliases or {}) for cell in row[: len(names)]]
+            if as_names == names:
+                continue
+            if len(places.keys() & as_names) > 2:
+                cause = f"this is a header, with other columns than that on line {header_line}."
+                raise FileError(path, number, f"{cause} Give the joined files the same columns, in one order.")
+        found = {name: row[place] for name, place in places.items()}
+        if may_be_export and "'" in "".join(row):
+            found = {name: from_spreadsheet_text(cell) for name, cell in found.items()}
+        yield number, found
 
 
 def _rows(path: Path, lines: Iterator[Line], separator: str, above: int) -> Iterator[tuple[int, list[str]]]:
