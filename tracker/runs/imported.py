@@ -3,11 +3,12 @@
 import logging
 import math
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -20,9 +21,10 @@ from tracker.datasets.formats.lines import NOT_TEXT
 from tracker.datasets.formats.predictions import Prediction, Predictions
 from tracker.datasets.records import MAX_NAME_CHARACTERS, SPLITS
 from tracker.datasets.registry import Dataset
+from tracker.datasets.tasks import PROBING_TASKS
 from tracker.errors import UserError, excerpt
 from tracker.runs import dispatch, experiments
-from tracker.runs.parameters import digest, options_text, param_text
+from tracker.runs.parameters import MAY_BE_VERSION, digest, options_text, param_text, plain_value
 from tracker.runs.queries import IMPORTED
 from tracker.runs.submit import Submitted, git_commit
 from tracker.schema.columns import Now
@@ -31,9 +33,19 @@ from tracker.schema.runs import run_notes, run_params, run_provenance, runs
 from tracker.storage.database import Database, bulk_insert
 
 _HEADLINE = ("accuracy", "f1", "macro_f1", "average_precision")
+# Metrics of some of a split's rows are stored under its name and this, so that nothing takes them for the split's.
+PART = "-part"
 Metrics = dict[tuple[str, str], float]
 
 log = logging.getLogger(__name__)
+
+
+class _Part(NamedTuple):
+    """Some of the rows of a data set's split."""
+
+    rows: int
+    of: int
+    sha256: str
 
 
 @dataclass(frozen=True)
@@ -95,7 +107,11 @@ def import_predictions(
 
 def record_predictions(db: Database, found: Predictions, origin: Origin) -> Submitted:
     """Whole or not at all. The same predictions again give the same run."""
+    origin = replace(origin, params={name: plain_value(value) for name, value in origin.params.items()})
     origin.check()
+    for name, value in origin.params.items():
+        if isinstance(value, str) and MAY_BE_VERSION.fullmatch(value):
+            found.notes.append(f"{name}={value} may be a version, so it is another setting than {value[:-1]}.")
     recorded = _record(db, found, origin)
     dispatch.keep_going(db)
     return recorded
@@ -103,13 +119,26 @@ def record_predictions(db: Database, found: Predictions, origin: Origin) -> Subm
 
 def _record(db: Database, found: Predictions, origin: Origin) -> Submitted:
     named = _named_dataset(db, origin.dataset) if origin.dataset else None
-    measured = _metrics(found.rows, named.task if named else None) | origin.metrics
+    covered = _covered(named, found) if named else {}
+    parts = {split: part for split, part in covered.items() if part}
+    measured = _metrics(found, named.task if named else None) | origin.metrics
+    last_split = max((split for split, _ in measured), key=SPLITS.index, default="")
+    headline = {name: measured[last_split, name] for name in _HEADLINE if (last_split, name) in measured}
+    shown = {**origin.params, **{f"part_of_{split}": f"{part.rows}/{part.of}" for split, part in parts.items()}}
+    for split, part in parts.items():
+        found.notes.append(
+            f"These are {part.rows:,} of the {part.of:,} rows of {split}, so their metrics are of '{split}{PART}', "
+            "and are averaged only with seeds on the same rows."
+        )
     contents = digest([found.sha256("label", "prediction", "score"), sorted(origin.metrics.items())])
     joined, commit = list(dict.fromkeys(origin.experiments or [IMPORTED])), git_commit()
     with db.write(lock=registry.DATASETS) as connection:
         dataset = named or predicted.own_dataset(connection, found)
-        params = {**({"model": origin.model} if origin.model else {}), "seed": origin.seed, **origin.params}
-        setting = digest([IMPORTED, dataset.sha256, origin.model or [origin.title, contents], dict(origin.params)])
+        params = {**({"model": origin.model} if origin.model else {}), "seed": origin.seed, **shown}
+        # A data set made of the rows says by itself which they are. By default, those of any other are all of test.
+        rows = [] if covered in ({}, {"test": None}) else [covered]
+        system = origin.model or [origin.title, contents]
+        setting = digest([IMPORTED, dataset.sha256, system, dict(origin.params), *rows])
         identity = digest([setting, origin.seed])
         earlier = connection.execute(sa.select(runs.c.id, runs.c.request).where(runs.c.identity == identity)).first()
         if earlier and earlier.request["contents"] == contents:
@@ -117,12 +146,12 @@ def _record(db: Database, found: Predictions, origin: Origin) -> Submitted:
             return Submitted(earlier.id, reused=True, started=False)
         ids = (predicted.matched_ids if named else predicted.own_ids)(connection, dataset, found)
         connection.execute(runs.update().where(runs.c.identity == identity).values(identity=None))
-        last_split = [split for split in SPLITS if (split, "accuracy") in measured][-1]
         row = _row(origin, dataset, joined[0]) | {
             "identity": identity,
             "setting": setting,
             "request": {"params": params, "model": None, "contents": contents},
-            "headline": {name: measured[last_split, name] for name in _HEADLINE if (last_split, name) in measured},
+            "headline": headline,
+            "options": options_text(shown),
         }
         run_id = connection.execute(runs.insert().values(row).returning(runs.c.id)).scalar_one()
         facts = {"command": origin.command, "git_commit": commit, "dataset_sha256": dataset.sha256}
@@ -130,14 +159,16 @@ def _record(db: Database, found: Predictions, origin: Origin) -> Submitted:
             run_params: ((name, param_text(value)) for name, value in params.items()),
             run_provenance: (facts | {"predictions_sha256": contents}).items(),
             run_notes: enumerate(found.notes),
-            metrics: ((*key, value) for key, value in measured.items()),
+            metrics: (
+                (split + PART if split in parts else split, name, value) for (split, name), value in measured.items()
+            ),
             stored_scores: _scores(ids, found.rows),
         }.items():
             bulk_insert(connection, table, ((run_id, *each) for each in some))
         experiments.join(connection, [run_id], joined)
         if earlier:
             experiments.inherit(connection, {earlier.id: run_id})
-            log.info("These take the place of run %d, which has the same model, parameters and seed.", earlier.id)
+            log.info("These take the place of run %d, of the same model, parameters, seed and rows.", earlier.id)
     return Submitted(run_id, reused=False, started=False)
 
 
@@ -148,12 +179,26 @@ def _named_dataset(db: Database, reference: str) -> Dataset:
     return dataset
 
 
-def _metrics(rows: Sequence[Prediction], task: str | None) -> Metrics:
+def _covered(dataset: Dataset, found: Predictions) -> dict[str, _Part | None]:
+    """The splits that the rows are of, each with its part if they lack any of its answers."""
+    # A probing target with an empty label has an answer: that no label applies.
+    answered = [row for row in found.rows if row.label or dataset.task in PROBING_TASKS]
+    counts = Counter(row.split for row in answered)
+    covered: dict[str, _Part | None] = dict.fromkeys(row.split for row in found.rows)
+    for split in covered:
+        if counts[split] < (size := dataset.size(split, "targets")):
+            covered[split] = _Part(counts[split], size, digest([row[1:3] for row in answered if row.split == split]))
+    return covered
+
+
+def _metrics(found: Predictions, task: str | None) -> Metrics:
     measured: Metrics = {}
-    for split in {row.split for row in rows if row.label is not None}:
-        labelled = (row for row in rows if row.split == split and row.label is not None)
+    # Vectors call for micro-F1, as a probe's labels do, even where no row has two right labels.
+    tasks = [task, "spans"] if found.is_multi_label and task not in PROBING_TASKS else [task]
+    for split in {row.split for row in found.rows if row.label is not None}:
+        labelled = (row for row in found.rows if row.split == split and row.label is not None)
         outcomes = Outcomes.of(*zip(*map(attrgetter("label", "prediction", "score"), labelled), strict=True))
-        for tally in tallies([outcomes], np.zeros_like(outcomes.codes), task):
+        for tally in (tally for each in tasks for tally in tallies([outcomes], np.zeros_like(outcomes.codes), each)):
             measured |= {(split, name): float(value) for name, (value,) in tally.observed().items()}
     return measured
 
@@ -166,13 +211,12 @@ def _scores(ids: Sequence[int], rows: Sequence[Prediction]) -> Iterator[Sequence
 def _row(origin: Origin, dataset: Dataset, experiment: str) -> dict[str, Any]:
     return {
         "kind": IMPORTED,
-        "job_version": 1,
+        "job_version": 2,
         "status": "succeeded",
         "experiment": experiment,
         "uuid": uuid4().hex,
         "model": origin.model or origin.title,
         "seed": origin.seed,
-        "options": options_text(origin.params),
         **dataset.run_columns,
         **dict.fromkeys(("created_at", "started_at", "finished_at"), Now()),
         # No queue ever holds it, but MLflow's copy is behind on it.
