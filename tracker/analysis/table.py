@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from tracker.runs.marks import explain_marks, marks_by_place
+from tracker.runs.marks import explain_marks, marked, marks_by_place
 from tracker.text import latex_text, markdown_text
 
 Cell = Mapping[str, Any]
@@ -86,6 +86,8 @@ class Grid(Table):
     cells: dict[tuple[str, str], Cell] = field(default_factory=dict)
     # In order. By default, as the cells first name them.
     columns: list[str] = field(default_factory=list)
+    # Those that `mark` gave to the whole table.
+    marks: str = ""
 
     def records(self) -> list[dict[str, Any]]:
         return [{self.row_kind: row, self.column_kind: column, **cell} for (row, column), cell in self.cells.items()]
@@ -93,26 +95,28 @@ class Grid(Table):
     def as_text(self) -> list[list[str]]:
         rows, columns = self._axes()
         shown = {place: self.show(cell) for place, cell in self.cells.items()}
-        body = ([row, *(shown.get((row, each), "") for each in columns)] for row in rows)
-        return self._with_marks([[self.row_kind, *columns], *body])
+        marks = {} if self.marks else self._marks_by_row()
+        body = ([marked(row, marks.get(row, "")), *(shown.get((row, each), "") for each in columns)] for row in rows)
+        return [[marked(self.row_kind, self.marks), *columns], *body]
 
     def as_numbers(self) -> list[list[Any]]:
         rows, columns = self._axes()
         parts = [(column, number) for column in columns for number in self.numbers]
         header = [column if len(self.numbers) == 1 else f"{column} {number}" for column, number in parts]
         body = ([row, *(self.cells.get((row, column), {}).get(number) for column, number in parts)] for row in rows)
-        return self._with_marks([[self.row_kind, *header], *body])
+        if any((marks := self._marks_by_row()).values()):
+            return [[self.row_kind, *header, "marks"], *([*line, marks[line[0]]] for line in body)]
+        return [[self.row_kind, *header], *body]
 
     def mark(self, marks: str) -> None:
+        self.marks = marks
         self.cells = {place: {**cell, "marks": marks} for place, cell in self.cells.items()}
 
-    def _with_marks(self, lines: list[list[Any]]) -> list[list[Any]]:
-        """Add a last column, if any cell is marked."""
+    def _marks_by_row(self) -> dict[str, str]:
         by_row: dict[str, dict[str, str]] = {}
         for (row, column), cell in self.cells.items():
             by_row.setdefault(row, {})[column] = cell.get("marks", "")
-        marks = [marks_by_place(texts, self.column_kind) for texts in by_row.values()]
-        return [[*line, text] for line, text in zip(lines, ["marks", *marks], strict=True)] if any(marks) else lines
+        return {row: marks_by_place(texts, self.column_kind) for row, texts in by_row.items()}
 
     def _axes(self) -> tuple[list[str], list[str]]:
         rows = list(dict.fromkeys(row for row, _ in self.cells))

@@ -64,7 +64,7 @@ def marks_text(marks: Mapping[int, Sequence[str]], run_ids: Iterable[int]) -> st
 
 
 def marks_by_place(texts: Mapping[str, str], kind: str) -> str:
-    """Word the marks of a row or a curve. Unless all its places have the same, as in "at baseline (layer 0, 1)"."""
+    """Word the marks of a row or a curve. Where its places differ, name them: "at baseline (layer 0, 1)"."""
     places = defaultdict(list)
     for place, text in texts.items():
         places[text].append(place)

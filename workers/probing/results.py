@@ -56,11 +56,6 @@ class Results:
         return self.spec.layers in SERIES and not self.spec.from_run
 
     @property
-    def _learnt(self) -> bool:
-        """If not, where its weights lie says nothing about the layers."""
-        return not self.context.metrics["train", "at_baseline"]
-
-    @property
     def _title(self) -> str:
         assert self.context.model and self.context.dataset
         variant = "" if self.spec.variant == "plain" else f" ({self.spec.variant})"
@@ -117,7 +112,8 @@ class Results:
         weights = dict(zip(numbers, probe.layer_weights(), strict=True))
         described = describe_weights(weights) | {"gamma": probe.gamma.item()}
         centre = described.pop("center_of_gravity")
-        if self._learnt:
+        # The weights of a probe that learnt nothing lie where they began, or where noise took them.
+        if not self.context.metrics["train", "at_baseline"]:
             described["best_layer" if self.spec.layers == "each" else "center_of_gravity"] = centre
         self.context.add_metrics(split, described)
         layers = map(LayerWeight, self.layer_names[probe.layers.start :], weights.values(), norms)
@@ -134,7 +130,7 @@ class Results:
             ]
             if (expected := expected_layer(f1)) is None:
                 self.context.note(f"On {split}, all layers score the same as the first, so there is no expected layer.")
-            elif self._learnt:
+            else:
                 self.context.add_metrics(split, {"expected_layer": expected})
         self._add_by_layer(split, by_layer)
         curve = Curve(f1, {layer: ", ".join(marks_in(own)) for layer, own in enumerate(marks)})

@@ -37,9 +37,7 @@ def selectivity(probes: Probes) -> Grid:
 
 def expected_layers(probes: Probes) -> Grid:
     grid = _by_task(probes, "f1", {"expected_layer": "{:.2f}"}, "Micro-F1 (expected layer)")
-    for place, group in probes.places.items():
-        if group.request["params"]["layers"] != "cumulative" or group.parent_ids:
-            del grid.cells[place]
+    grid.cells = {place: cell for place, cell in grid.cells.items() if cell["expected_layer"] is not None}
     return _or_refuse(grid, "--layers cumulative")
 
 
