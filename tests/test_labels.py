@@ -69,6 +69,7 @@ def texts(folder, **splits):
         ([-1, -1], [-1, 1], ["-1", "-1"]),
         ([-1, 0, 1], [0, 0, 1], ["-1", "0", "1"]),
         ([-2, -1, 0, 2], [0, 0, 0, 2], ["-2", "-1", "0", "2"]),
+        (["1.000e+00", "0E+00", "−100"], [1, 1, 1], ["1", "0", None]),
         ([1.0, 2.0, 5.0], [1, 3, 4], ["1", "2", "5"]),
         ([0.5, 1.5, 0.5, 1.5], [0.5, 0.5, 0.5, 1.5], ["0.5", "1.5", "0.5", "1.5"]),
         ([[0, 1], [2], [1, 0]], [[1, 0], [2, 2], [1]], ["0|1", "2", "0|1"]),
@@ -195,6 +196,11 @@ def test_an_export_reads_back_as_it_was(tmp_path, cells):
         assert [list(row.values()) for _, row in table.named_rows(path, header)] == [[c] * len(header) for c in cells]
 
 
+def test_a_carriage_return_in_an_export_starts_no_row():
+    assert csv_bytes([["a\r=1", 2]]) == b'"a\r=1",2\n'
+
+
 def test_other_apostrophes_stay(tmp_path):
     assert read_prompts(saved(tmp_path, "prompt\n'tis red\n'-1\n'@home\n")) == ["'tis red", "'-1", "@home"]
-    assert read(saved(tmp_path, "text\tlabel\n' - so\t1\n"), reader="texts-table")[0][1] == "' - so"
+    with_tabs = saved(tmp_path, "text\tlabel\n' - so\t1\n'=so\t1\n")
+    assert [text for _, text, _ in read(with_tabs, reader="texts-table")] == ["' - so", "=so"]

@@ -1,11 +1,11 @@
 """Writing users' text so that it stays text: on a terminal, in a spreadsheet, in Markdown and in LaTeX."""
 
 import csv
-import io
 import logging
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
 
 from tracker.errors import redact
 
@@ -72,8 +72,13 @@ def latex_text(text: str) -> str:
     return printable(text).translate(_LATEX)
 
 
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
+    """Lines that end in LF. They are written with CRLF, or Python 3.11 would not quote a cell for a CR in it."""
+    lines: list[str] = []
+    csv.writer(SimpleNamespace(write=lines.append)).writerows(rows)
+    return "".join([line[:-2] + "\n" for line in lines])
+
+
 def csv_bytes(rows: Iterable[Sequence[object]]) -> bytes:
-    written = io.StringIO()
     cells = ([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    csv.writer(written, lineterminator="\n").writerows(cells)
-    return written.getvalue().encode()
+    return csv_text(cells).encode()

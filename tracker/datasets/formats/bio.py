@@ -116,7 +116,8 @@ def _layout(path: Path, reading: Reading) -> _Layout:
         cause = f"columns {' and '.join(str(number + 1) for number in tagged)} all hold tags" if tagged else ""
         raise FileError(path, None, f"{cause or 'the tags are not in one column'}. Name it with --tag-column.")
     word = next((n for n in range(tagged[0]) if not all(map(str.isdecimal, columns[n]))), tagged[0] - 1)
-    return _Layout(separator, word, tagged[0], len(rows) > 1 and all(map(_LANGUAGE.match, columns[word])))
+    with_language = sum(bool(_LANGUAGE.match(cell)) for cell in columns[word])
+    return _Layout(separator, word, tagged[0], with_language > max(1, len(rows) / 2))
 
 
 def _is_tag(cell: str) -> bool:

@@ -15,7 +15,8 @@ MOST_FRACTIONAL_CLASSES = 11
 IGNORE_INDEX, HIDDEN = "-100", "-1"
 OF_VECTORS = "labels are vectors of 0s and 1s, whose classes are the places of the 1s, counted from 0"
 _MISSING = {"na", "n/a", "nan", "null", "none", "?"}
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d{1,3})?")
+_NUMBER = re.compile(r"[-+]?(\d++[.,]?\d*+|\.\d++)([eE][-+]?\d{1,3})?")
+_WITH_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+\d\d")
 _LISTED = re.compile(r"""'[^']*'|"[^"]*"|-?\d++(?:\.\d*+)?(?:e[-+]?\d++)?|True|False|true|false""")
 _NUMPY_SCALAR = re.compile(r"np\.\w+\(([^()]*)\)")
 _TAG = re.compile(r"O|[BIESLU]-\S+")
@@ -32,9 +33,9 @@ class NotClasses(ValueError):
 
 def is_plain(cell: str) -> bool:
     """Whether the cell is one label or none, whatever the rest of its column holds."""
-    return not (
-        LABEL_SEPARATOR in cell or cell.startswith(("[", "-")) or cell.lower() in _MISSING or _is_fraction(cell.strip())
-    )
+    if _NUMBER.fullmatch(cell):
+        return cell.isdecimal()
+    return not (LABEL_SEPARATOR in cell or cell.startswith(("[", "−")) or cell.lower() in _MISSING)
 
 
 def items(cell: str) -> list[str]:
@@ -44,7 +45,7 @@ def items(cell: str) -> list[str]:
         inside = _NUMPY_SCALAR.sub(r"\1", cell[1:-1])
         if not _LISTED.sub("", inside).strip(", \n"):
             parts = [part[1:-1] if part[0] in "'\"" else part.removesuffix(".") for part in _LISTED.findall(inside)]
-    return [label for label in map(checked_label, parts) if label]
+    return [label for label in map(_spelt_plainly, parts) if label]
 
 
 def are_vectors(cells: Iterable[str]) -> bool:
@@ -94,7 +95,7 @@ def refuse_real_values(labels: Mapping[str, int], predictions: Collection[str] =
 def placeholders(labels: Mapping[str, Collection[str]], classes: Collection[str] = ()) -> set[str]:
     """The labels, given by split, that stand for an unknown answer. `classes` are known to be real, as predicted ones.
 
-    -1 is a class beside others on a scale that reaches no further up than down, such as -1, 0 and 1.
+    -1 is a class beside others on a scale around zero: one that ends at 1, or that has -2 as well.
     """
     present = {label for some in labels.values() for label in some} - {""}
     missing = {label for label in present if label.lower() in _MISSING and label not in classes}
@@ -102,9 +103,17 @@ def placeholders(labels: Mapping[str, Collection[str]], classes: Collection[str]
     numbers = [float(label.replace(",", ".")) for label in others if _NUMBER.fullmatch(label)]
     are_numbers = bool(others) and len(numbers) == len(others)
     stands_beside_others = any(HIDDEN in some and not others.isdisjoint(some) for some in labels.values())
-    is_on_scale = stands_beside_others and are_numbers and (max(numbers) <= 1 or min(numbers) < 0)
+    is_on_scale = stands_beside_others and are_numbers and (max(numbers) <= 1 or -2 in numbers)
     unknown = {IGNORE_INDEX} if is_on_scale or HIDDEN in classes else {IGNORE_INDEX, HIDDEN}
     return present & (unknown | missing if are_numbers else unknown)
+
+
+def _spelt_plainly(label: str) -> str:
+    """A whole number is one label, also with a typeset minus or as numpy.savetxt writes it."""
+    number = label.strip().replace("−", "-")
+    if _WITH_EXPONENT.fullmatch(number) and float(number).is_integer():
+        return str(int(float(number)))
+    return checked_label(number if _NUMBER.fullmatch(number) else label)
 
 
 def _is_fraction(label: str) -> bool:

@@ -98,8 +98,8 @@ def named_rows(
         raise FileError(path, header_line, f"two columns mean '{twice[0]}'. Rename or remove one.")
     least = 1 + max(places[name] for name in required)
     initials = {cell[:1].lower() for cell in cells(line, separator)}
-    # This program writes CSV only, where one column has no comma to show it. Corpora with tabs are left as they are.
-    may_be_export = separator != "\t" or len(names) == 1
+    # Between tabs, an apostrophe and then a space is a tokenised corpus's quotation mark, not our guard.
+    quotes = ("' ", "'' ") if separator == "\t" and len(names) > 1 else ()
     for number, row in _rows(path, lines, separator, header_line):
         if not any(row):
             continue
@@ -117,8 +117,8 @@ def named_rows(
                 cause = f"this is a header, with other columns than that on line {header_line}."
                 raise FileError(path, number, f"{cause} Give the joined files the same columns, in one order.")
         found = {name: row[place] for name, place in places.items()}
-        if may_be_export and "'" in "".join(row):
-            found = {name: from_spreadsheet_text(cell) for name, cell in found.items()}
+        if "'" in "".join(row):
+            found |= {name: from_spreadsheet_text(cell) for name, cell in found.items() if not cell.startswith(quotes)}
         yield number, found
 
 
