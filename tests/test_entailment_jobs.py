@@ -6,14 +6,15 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 from tests.support.docs import code_blocks
-from tests.support.entailment import add_pairs, planted_pairs
+from tests.support.entailment import add_pairs, new_to, planted_pairs
 from tests.support.homes import Home
 from tests.support.servers import wait_until
 from tests.support.winograd import save_model
 
 pytestmark = pytest.mark.xdist_group("entailment")
 TRAIN = ("submit", "entailment", "--model", "./tiny", "--precision", "float32", "--dataset", "planted")
-SPLITS = {"train": planted_pairs(400, 0), "dev": planted_pairs(150, 1), "test": planted_pairs(300, 2)}
+SPLITS = {"train": planted_pairs(400, 0), "test": planted_pairs(300, 2)}
+SPLITS["dev"] = new_to(SPLITS["train"], planted_pairs(300, 1))
 
 
 def prepare(home):
@@ -68,6 +69,17 @@ def test_what_was_chosen_or_cut_is_said(study):
     assert "a pattern is never cut" in study.run(*TRAIN, "--max-length", 8, status=1).stderr
 
 
+def test_a_model_at_chance_is_marked_and_so_are_runs_built_on_it(study):
+    """Run 4's own scores, turned into labels, make data on which it is perfect."""
+    scores = dict(study.sql("select example, score from example_scores where run_id = 4 and split = 'dev'"))
+    middle = np.median(list(scores.values()))
+    add_pairs(study, "suited", dev=[row | {"label": int(scores[str(row["id"])] > middle)} for row in SPLITS["dev"]])
+    (scoring,) = study.json("submit", "entailment", "--from-run", 4, "--dataset", "suited")
+    (mining,) = study.json("submit", "entailment-mine", "--from-run", scoring["id"])
+    marks = dict(study.sql("select run_id, value from metrics where split = 'train' and name = 'at_chance'"))
+    assert [marks[run] for run in (1, 2, 3, 4, 5, scoring["id"], mining["id"])] == [0, 0, 0, 1, 0, 1, 1]
+
+
 def test_table_has_mcnemars_marks(study):
     records = study.json("table", "entailment", 1, 2, 3, 4, "--against", 1, "--against", 4)
     assert [(record["input_format"], record["runs"]) for record in records] == [
@@ -89,8 +101,9 @@ def test_table_has_mcnemars_marks(study):
 
 def test_mining_accepts_what_the_run_scored_above_the_threshold(study):
     found, (dev_labels, dev_scores, _) = study.json("show", 5)[0]["metrics"], stored(study, 2, "dev")
-    threshold = min(cut for cut in dev_scores if dev_labels[dev_scores >= cut].mean() >= 0.8)
-    assert found["dev"]["threshold"] == threshold
+    threshold = found["dev"]["threshold"]
+    on_dev = dev_labels[dev_scores >= threshold]
+    assert threshold in dev_scores and binomtest(int(on_dev.sum()), len(on_dev), 0.8, "greater").pvalue <= 0.1
     rows = study.sql("select example, score, label from example_scores where run_id = 2 and split = 'test'")
     accepted = {example: score for example, score, _ in rows if score >= threshold}
     assert dict(study.sql("select example, score from mined_pairs where run_id = 5")) == pytest.approx(
@@ -98,7 +111,9 @@ def test_mining_accepts_what_the_run_scored_above_the_threshold(study):
     )
     true = sum(label == "1" for example, _, label in rows if example in accepted)
     interval = binomtest(true, len(accepted)).proportion_ci()
-    assert (found["test"]["precision_low"], found["test"]["precision_high"]) == pytest.approx(interval)
+    # A few pairs are repeated, which widens it.
+    assert interval.low - 0.02 < found["test"]["precision_low"] <= interval.low
+    assert interval.high <= found["test"]["precision_high"] < interval.high + 0.02
     assert (found["test"]["expected_true"], found["pool"]["pairs"]) == pytest.approx((true, 300))
     for recipe in code_blocks("entailment.md", "sql"):
         assert study.sql(recipe), recipe
@@ -108,7 +123,8 @@ def test_mining_fails_if_dev_never_reaches_the_target(study):
     """Each pair is there with both labels, so no threshold does better than a half."""
     add_pairs(study, "torn", dev=[row | {"label": label} for row in SPLITS["dev"][:9] for label in (0, 1)])
     (run,) = study.json("submit", "entailment", "--from-run", 3, "--dataset", "torn")
-    assert "its highest is 50.0%" in study.run("submit", "entailment-mine", "--from-run", run["id"], status=1).stderr
+    refusal = study.run("submit", "entailment-mine", "--from-run", run["id"], status=1).stderr
+    assert "cannot support a precision of 80%" in refusal
 
 
 def test_trained_runs_score_other_data(study):

@@ -16,6 +16,12 @@ def planted_pairs(count, seed, labelled=True):
     return rows
 
 
+def new_to(train, rows):
+    """The rows whose two patterns are those of no row of `train`."""
+    known = {(row["premise"], row["hypothesis"]) for row in train}
+    return [row for row in rows if (row["premise"], row["hypothesis"]) not in known]
+
+
 def add_pairs(home, name, **splits):
     files = [part for split, rows in splits.items() for part in (f"--{split}", write_jsonl(home.cwd / split, rows))]
     return home.run("data", "add", name, "--task", "entailment", *files)

@@ -18,6 +18,7 @@ from tracker.datasets.formats.reading import ReadOptions
 from tracker.datasets.records import SPLITS
 from tracker.datasets.registry import Dataset
 from tracker.datasets.samples import patterns, schemas
+from tracker.datasets.staging import DEV_SHARE
 from tracker.errors import TrackerError, UserError, first_line, suggest
 from tracker.settings import Settings
 from tracker.storage.database import Database
@@ -66,6 +67,8 @@ class Entry:
     reader: str | None = None
     # How to make files that are not published as they stand. Only a mirror serves those.
     derived: str = ""
+    # The share of train that becomes dev where no file is for dev.
+    dev_share: float = DEV_SHARE
 
     @property
     def credit(self) -> dict[str, str]:
@@ -96,14 +99,28 @@ def pull(db: Database, entry: Entry) -> list[tuple[Dataset, bool]]:
         files = defaultdict(list)
         for file, path in zip(entry.files, paths, strict=True):
             files[file.split].append(path)
-        return registry.add_datasets(db, entry.name, entry.tasks, files, ReadOptions(entry.reader), entry.credit)
+        options = ReadOptions(entry.reader)
+        return registry.add_datasets(
+            db, entry.name, entry.tasks, files, options, entry.credit, dev_share=entry.dev_share
+        )
+
+
+def has_replaced_split(dataset: Dataset) -> bool:
+    """Whether the data set was pulled with a published dev split that the catalogue now replaces with its own."""
+    entry = entries().get(dataset.name)
+    if entry is None or dataset.details.get("source") != entry.credit["source"]:
+        return False
+    pulled, pinned = {file["split"] for file in dataset.details["files"]}, {file.split for file in entry.files}
+    return "dev" in pulled - pinned
 
 
 def pull_if_absent(db: Database, reference: str) -> None:
-    """Does nothing unless NAME or NAME/TASK is a corpus of the catalogue."""
+    """Pull NAME or NAME/TASK if it is a corpus of the catalogue that is absent, or has a replaced split."""
     name = reference.partition("/")[0]
-    entry = entries().get(name)
-    if entry and not (registry.matching(db, name) or registry.matching(db, reference)) and pull(db, entry):
+    if name not in entries():
+        return
+    entry, found = entries()[name], registry.matching(db, name) or registry.matching(db, reference)
+    if all(map(has_replaced_split, found)) and pull(db, entry):
         log.info("Registered %s (%s). Cite: %s", name, entry.licence, entry.citation)
 
 

@@ -15,7 +15,7 @@ from tracker.datasets.formats.reading import ReadOptions
 from tracker.datasets.records import Example, Target, split_labels, text_hash
 from tracker.datasets.side_by_side import stage_tasks
 from tracker.datasets.sources import find_sources
-from tracker.datasets.staging import Staged
+from tracker.datasets.staging import DEV_SHARE, Staged
 from tracker.datasets.tasks import TASKS, task_named
 from tracker.errors import UserError, excerpt
 from tracker.schema.columns import Now, metadata
@@ -68,6 +68,7 @@ def add_datasets(
     options: ReadOptions | None = None,
     credit: Mapping[str, str] | None = None,
     synthetic: bool = False,
+    dev_share: float = DEV_SHARE,
 ) -> list[tuple[Dataset, bool]]:
     """Import the files once a task, whole or not at all. Each data set comes with whether it is a new version."""
     if not _NAME.fullmatch(name):
@@ -84,7 +85,7 @@ def add_datasets(
             if of_captions and chosen != ["captions"]:
                 raise UserError("--caption, --where, --colour-column and --object-column are for --task captions.")
             sources, notes = find_sources(files, chosen, options.reader)
-            staged = stage_tasks(Path(scratch), sources, options, notes)
+            staged = stage_tasks(Path(scratch), sources, options, notes, dev_share)
         except UserError as error:
             raise UserError(f"{error} Nothing was imported.") from error
         with db.write(lock=DATASETS) as connection:

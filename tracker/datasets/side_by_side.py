@@ -19,9 +19,15 @@ _LEAST_BYTES = 1 << 20
 
 
 def stage_tasks(
-    folder: Path, sources: Mapping[str, Sequence[Source]], options: ReadOptions, notes: Sequence[str]
+    folder: Path,
+    sources: Mapping[str, Sequence[Source]],
+    options: ReadOptions,
+    notes: Sequence[str],
+    dev_share: float,
 ) -> dict[str, Staging]:
-    jobs = {task: partial(stage, task, folder / task, files, options, notes) for task, files in sources.items()}
+    jobs = {
+        task: partial(stage, task, folder / task, files, options, notes, dev_share) for task, files in sources.items()
+    }
     large = [task for task, files in sources.items() if sum(each.path.stat().st_size for each in files) > _LEAST_BYTES]
     with ExitStack() as processes:
         helpers = {}

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from tracker.datasets.records import LABEL_SEPARATOR, MAX_NAME_CHARACTERS, SPLIT
 from tracker.datasets.sources import Source
 from tracker.datasets.tasks import TASKS, Task
 from tracker.errors import FileError, TrackerError, UserError, excerpt
+from tracker.methods.patterns import PatternPair
 
 DEV_SHARE = 0.15
 MAX_LABELS = 10_000
@@ -51,11 +52,13 @@ class Staging:
             yield from _examples(scratch)
 
 
-def stage(task: str, path: Path, sources: Sequence[Source], options: ReadOptions, notes: Sequence[str]) -> Staging:
+def stage(
+    task: str, path: Path, sources: Sequence[Source], options: ReadOptions, notes: Sequence[str], dev_share: float
+) -> Staging:
     try:
         with closing(sqlite3.connect(path)) as scratch, scratch:
             scratch.executescript(_SCRATCH)
-            return Staging(path, *_Stager(TASKS[task], scratch, sources, options, notes).describe())
+            return Staging(path, *_Stager(TASKS[task], scratch, sources, options, notes, dev_share).describe())
     except sqlite3.OperationalError as error:
         raise TrackerError(f"Cannot hold the examples in {path.parents[1]}: {error}. Nothing was imported.") from error
 
@@ -73,6 +76,7 @@ class _Stager:
         sources: Sequence[Source],
         options: ReadOptions,
         notes: Sequence[str],
+        dev_share: float,
     ) -> None:
         self._task, self._scratch = task, scratch
         self._spans = task.spans
@@ -90,7 +94,7 @@ class _Stager:
         if options.positive and "1" not in self._labels:
             raise UserError(f"No example has the label {' or '.join(map(excerpt, options.positive))} of --positive.")
         if self._sizes["train"] and self._train_is_labelled and not self._sizes["dev"]:
-            self._choose_dev()
+            self._choose_dev(dev_share)
 
     def _stage(self, sources: Sequence[Source], options: ReadOptions) -> None:
         reading = Reading(self._task.name, options)
@@ -177,9 +181,46 @@ class _Stager:
             if len(self._labels) > MAX_LABELS:
                 raise refuse(f"there are more than {MAX_LABELS:,} different labels.")
 
-    def _choose_dev(self) -> None:
-        """Move whole families, in the order of their hashes. The last one stays, so that train is never empty."""
-        wanted, moved = max(1, round(DEV_SHARE * self._sizes["train"])), 0
+    def _choose_dev(self, share: float) -> None:
+        wanted = max(1, round(share * self._sizes["train"]))
+        if self._task.name != "entailment":
+            if moved := self._move_families(wanted):
+                self._notes.append(f"There is no dev split, so {moved:,} train examples ({share:.0%}) became dev.")
+            return
+        moved = self._move_patterns(wanted)
+        # Where a few patterns are in nearly every pair, whole ones leave too small a dev.
+        if 2 * moved < wanted and (more := self._move_families(wanted - moved)):
+            self._notes.append(
+                f"{moved + more:,} train examples ({share:.0%}) became dev. There are too few patterns to hold out "
+                "whole ones, so dev has new pairs of train's patterns, and its scores overstate those on new patterns."
+            )
+        elif moved:
+            share = moved / self._sizes["train"]
+            self._notes.append(f"{moved:,} train examples ({share:.0%}) became dev, in groups that share a pattern.")
+
+    def _move_patterns(self, wanted: int) -> int:
+        """Move up to `wanted` pairs to dev in groups that share a pattern, and return their number."""
+        # Only this task needs numpy and scipy, which are slow to import.
+        import numpy as np
+
+        from tracker.methods.pattern_groups import held_out
+
+        def numbers(row: int, packed: bytes) -> tuple[int, ...]:
+            *_, label, parts = marshal.loads(packed)
+            return row, label == "1", *map(text_hash, PatternPair(*parts[:2]).wordings)
+
+        train = self._scratch.execute("SELECT rowid, packed FROM staged WHERE split = 'train'")
+        table = np.fromiter(starmap(numbers, train), (np.int64, 4))
+        rows = table[held_out(table[:, 2:], table[:, 1] == 1, wanted), :1]
+        self._scratch.executemany("UPDATE staged SET split = 'dev' WHERE rowid = ?", rows.tolist())
+        return len(rows)
+
+    def _move_families(self, wanted: int) -> int:
+        """Move up to `wanted` examples to dev in whole families, and return their number.
+
+        Families go in the order of their hashes. The last one stays, so that train is never empty.
+        """
+        moved = 0
         self._scratch.execute("CREATE TABLE moved (family INTEGER PRIMARY KEY)")
         families = "SELECT family, count(*) FROM staged WHERE split = 'train' GROUP BY 1 ORDER BY 1"
         for (family, size), _ in pairwise(self._scratch.execute(families)):
@@ -187,8 +228,7 @@ class _Stager:
                 self._scratch.execute("INSERT INTO moved VALUES (?)", (family,))
                 moved += size
         self._scratch.execute("UPDATE staged SET split = 'dev' WHERE split = 'train' AND family IN moved")
-        if moved:
-            self._notes.append(f"There is no dev split, so {moved:,} train examples ({DEV_SHARE:.0%}) became dev.")
+        return moved
 
     def describe(self) -> tuple[str, dict[str, Any]]:
         digests = {split: hashlib.sha256() for split in SPLITS}

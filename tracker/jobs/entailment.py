@@ -5,13 +5,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
+from tracker.datasets.catalogue import has_replaced_split
 from tracker.datasets.records import SPLITS
 from tracker.datasets.registry import Dataset
 from tracker.errors import UserError
 from tracker.jobs.shards import Shard
 from tracker.jobs.spec import JobSpec, Parent, Submission, option_name
 from tracker.methods.patterns import InputFormat, needs_classes, needs_nouns
-from tracker.models.pinning import PRESETS, own_head
+from tracker.models.pinning import PRESETS, is_encoder, own_head
 
 SVM = "svm"
 TUNED: dict[str, Sequence[float]] = {"lr": (1e-5, 2e-5, 3e-5, 4e-5, 5e-5), "epochs": (1, 2, 3)}
@@ -25,7 +26,7 @@ class EntailmentSpec(JobSpec):
     """Train a model to tell whether one pattern entails another, and score it."""
 
     kind = "entailment"
-    version = 1
+    version = 2
     code = "workers.entailment.job:run"
     tasks = ("entailment",)
     parents = ("entailment",)
@@ -79,6 +80,12 @@ class EntailmentSpec(JobSpec):
             return spec
         if not dataset.size("train", "targets"):
             raise UserError(f"'{dataset.name}' has no labelled train split. To score or mine it, give --from-run.")
+        if has_replaced_split(dataset) and "@" not in (self.dataset or ""):
+            raise UserError(
+                f"'{dataset.name}' was pulled with its published dev split, which repeats train's pairs and patterns. "
+                f"Run `tracker data pull {dataset.name}` for a sound one, or ask for this one with "
+                f"--dataset {dataset.name}@{dataset.version}."
+            )
         if self.select:
             submission.say(f"`tracker table entailment --select {self.select}` takes the best setting on dev.")
         if self.model.lower() == SVM:
@@ -86,12 +93,9 @@ class EntailmentSpec(JobSpec):
                 submission.say(f"{option_name(name)} does not apply to svm, so its runs leave it out.")
             return self.model_copy(update={"model": SVM, **dict.fromkeys(_OF_TRANSFORMERS)})
         model, config = submission.model(self.model)
-        if (
-            config.get("is_encoder_decoder")
-            or own_head(config) == "causal"
-            or "vocab_size" not in config
-            or "vision_config" in config
-        ):
+        if _shows_decoder(config):
+            raise UserError(f"{model.name} is a decoder, not a text encoder. Choose another --model.")
+        if config.get("is_encoder_decoder") or "vocab_size" not in config or "vision_config" in config:
             raise UserError(f"{model.name} is not a text encoder. Choose another --model.")
         settled = {name: default for name, default in _DEFAULTS.items() if getattr(self, name) is None}
         induces = needs_classes(self.input_format or "") and lacks_classes(dataset)
@@ -107,7 +111,7 @@ class MiningSpec(JobSpec):
     """Score a pool of pattern pairs with a trained run, and keep those above the threshold for a target precision."""
 
     kind = "entailment-mine"
-    version = 1
+    version = 2
     code = "workers.entailment.mining_job:run"
     tasks = ("entailment",)
     parents = ("entailment",)
@@ -120,7 +124,9 @@ class MiningSpec(JobSpec):
     )
     seed: int = Field(0, ge=0, lt=2**63, description="Mining draws nothing, so it has no effect.")
     from_run: int | None = Field(None, gt=0, lt=2**31, description="The entailment run to mine with. It is required.")
-    precision_target: float = Field(0.8, gt=0, le=1, description="The precision on dev that sets the threshold.")
+    precision_target: float = Field(
+        0.8, gt=0, le=1, description="The precision that dev must show the threshold to have."
+    )
     split: Literal["train", "dev", "test"] | None = Field(
         None, description="Only this split. By default all, or of the run's own data only test."
     )
@@ -143,6 +149,13 @@ class MiningSpec(JobSpec):
             raise UserError(f"'{dataset.name}' has no {split} split. Choose another --split.")
         submission.say(f"To score: {count:,} pairs of '{dataset.name}'{f' ({split})' if split else ''}.")
         return self.model_copy(update={"split": split, "seed": 0, "model": parent.params.get("model")})
+
+
+def _shows_decoder(config: dict[str, Any]) -> bool:
+    """Whether the configuration alone shows a decoder, whatever its head. The job checks the others."""
+    # Only a decoder has a cache of keys and values, and the other two are GPT's names for its sizes.
+    has_decoder_fields = config.get("is_decoder") or config.keys() & {"use_cache", "n_embd", "n_ctx"}
+    return own_head(config) == "causal" or (bool(has_decoder_fields) and not is_encoder(config))
 
 
 def lacks_classes(dataset: Dataset) -> bool:

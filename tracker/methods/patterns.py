@@ -53,6 +53,18 @@ class PatternPair(NamedTuple):
         lists = (json.dumps(each, ensure_ascii=False) if each else "" for each in (self.classes, self.nouns))
         return self.premise, self.hypothesis, *lists
 
+    @property
+    def family(self) -> str:
+        """A key that is the same whichever way round the patterns stand, and whichever variable is called X."""
+        both = self.premise.casefold(), self.hypothesis.casefold()
+        swapped = (filled(pattern, "YX").casefold() for pattern in (self.premise, self.hypothesis))
+        return str(min(sorted(both), sorted(swapped)))
+
+    @property
+    def wordings(self) -> tuple[str, str]:
+        """The two patterns without letter case, and without which variable is which."""
+        return filled(self.premise, "__").casefold(), filled(self.hypothesis, "__").casefold()
+
 
 @lru_cache(maxsize=1 << 14)
 def split_pattern(pattern: str) -> tuple[str | int, ...]:

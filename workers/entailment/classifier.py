@@ -19,7 +19,7 @@ from workers.entailment.sequences import Encoded, Sequencer, add_tokens
 from workers.entailment.word_classes import WordClasses
 from workers.models.batching import Indices, by_length, model_inputs, positions_a_batch, within_memory
 from workers.models.finetuning import Recipe, fine_tune
-from workers.models.loading import has_segments, load_tokenizer, load_with_head, max_length, save_pretrained
+from workers.models.loading import has_segments, is_decoder, load_tokenizer, load_with_head, max_length, save_pretrained
 from workers.models.packing import quick_copy
 from workers.models.rows import pooled_logits
 from workers.models.training import Monitor
@@ -50,6 +50,8 @@ class Classifier:
         network = load_with_head(
             weights, AutoModelForSequenceClassification, seed, ignore_mismatched_sizes=True, **labels
         )
+        if is_decoder(network.config):
+            raise TrackerError(f"{network.config.model_type} is a decoder, not a text encoder. Choose another --model.")
         tokenizer, induced = load_tokenizer(weights), None
         if isinstance(classes, int):
             induced = WordClasses.induce(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +20,9 @@ from tracker.jobs.entailment import SVM, EntailmentSpec, lacks_classes
 from tracker.methods.patterns import PatternPair
 from tracker.runs.context import RunContext, Score
 from tracker.schema.results import metrics as stored_metrics
+from workers.entailment import evidence
 from workers.entailment.classifier import Classifier
+from workers.entailment.evidence import pairs_of
 from workers.entailment.svm import Svm
 from workers.job_tools import Tally, device_of, trained_checkpoint, training_precision
 from workers.models.device import describe
@@ -37,7 +40,7 @@ class Split(NamedTuple):
 
     @property
     def pairs(self) -> list[PatternPair]:
-        return [PatternPair.from_parts(example.parts) for example in self.examples]
+        return pairs_of(self.examples)
 
     @property
     def labels(self) -> NDArray[np.bool_]:
@@ -46,12 +49,30 @@ class Split(NamedTuple):
     def labelled(self) -> "Split":
         return Split([example for example in self.examples if example.label])
 
+    def only(self, rows: NDArray[np.bool_]) -> "Split":
+        return Split(list(compress(self.examples, rows)))
+
 
 def run(spec: EntailmentSpec, context: RunContext) -> None:
     splits = {name: Split(list(context.examples(name))) for name in SPLITS[bool(spec.from_run) :]}
-    model = load_trained(context) if spec.from_run else _trained(spec, context, splits)
+    labelled = {name: splits[name].labelled() for name in ("dev", "test")}
+    overlaps = evidence.overlaps_with_train(context, {name: split.examples for name, split in labelled.items()})
+    dev = labelled["dev"].only(~overlaps["dev"].seen)
+    if labelled["dev"].examples and not dev.examples and not spec.from_run:
+        raise TrackerError(
+            "Train holds every labelled dev pair, or its reverse, so none is left to choose a setting or a threshold. "
+            "Add the data again without --dev, which holds out a part of train."
+        )
+    model = load_trained(context) if spec.from_run else _trained(spec, context, splits, dev)
     scorer = model.quickened() if isinstance(model, Classifier) else model
-    scored = {name: _score(context, scorer, name, splits[name]) for name in ("dev", "test") if splits[name].examples}
+    scored = {
+        name: evidence.clustered(_score(context, scorer, name, splits[name]), overlaps[name])
+        for name in labelled
+        if splits[name].examples
+    }
+    unseen = {name: found.only(~overlaps[name].seen) for name, found in scored.items()}
+    # Dev makes choices, so only its pairs that are new to the model count. Test is reported as it was given.
+    scored = {name: unseen[name] if name == "dev" else found for name, found in scored.items()}
     scored = {name: found for name, found in scored.items() if len(found.labels)}
     threshold = _tuned_threshold(context, scored.get("dev"))
     for name, found in scored.items():
@@ -61,7 +82,7 @@ def run(spec: EntailmentSpec, context: RunContext) -> None:
     if curves := {name: [found] for name, found in scored.items() if found.labels.any()}:
         title = f"{Path(spec.model).name} {spec.input_format or ''} on {spec.dataset}"
         context.add_file("precision_recall.png", png(curves_figure({title: curves})))
-    _check_learnt(context, scored.get("dev"))
+    evidence.check_learnt(context, unseen)
     if not spec.from_run:
         context.progress("saving the model")
         context.add_model(model.save)
@@ -88,8 +109,9 @@ def note_cuts(context: RunContext, split: str, counts: Mapping[str, int]) -> Non
             context.note(f"{counts[name]:,} {split} {what}.")
 
 
-def _trained(spec: EntailmentSpec, context: RunContext, splits: Mapping[str, Split]) -> Classifier | Svm:
-    train, dev = splits["train"], splits["dev"].labelled()
+def _trained(spec: EntailmentSpec, context: RunContext, splits: Mapping[str, Split], dev: Split) -> Classifier | Svm:
+    """Train a model, and validate it on `dev`."""
+    train = splits["train"]
     if train.labels.all() or not train.labels.any():
         raise TrackerError("Every train pair has the same label. Check the labels, or raise --limit.")
     if spec.model == SVM:
@@ -151,16 +173,6 @@ def _tuned_threshold(context: RunContext, dev: Scored | None) -> float | None:
         return measures.best_threshold(dev)
     if context.trainer:
         for row in context.committed(stored_metrics, run_id=context.trainer.id, split="dev", name="tuned_threshold"):
-            context.note(f"This data has no dev positives, so the tuned threshold is that of run {row.run_id}.")
+            context.note(f"This data has no new dev positives, so the tuned threshold is that of run {row.run_id}.")
             return float(row.value)
     return None
-
-
-def _check_learnt(context: RunContext, dev: Scored | None) -> None:
-    if dev and dev.labels.any() and not dev.labels.all():
-        p_value = measures.p_above_chance(dev)
-        context.add_metrics("dev", {"p_value": p_value})
-        if p_value >= measures.SIGNIFICANCE:
-            context.note(
-                f"The model is at chance: it does not rank dev's positives above its negatives (p = {p_value:.2f})."
-            )

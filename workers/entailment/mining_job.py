@@ -1,5 +1,6 @@
 """Joins mining to a run. The pool is streamed, and each stretch is committed with the pairs that it gave."""
 
+import math
 from collections import Counter
 from itertools import chain, islice
 
@@ -12,9 +13,9 @@ from tracker.datasets.records import SPLITS
 from tracker.errors import TrackerError
 from tracker.jobs.entailment import MiningSpec
 from tracker.jobs.shards import is_in_shard
-from tracker.methods.patterns import PatternPair
 from tracker.runs.context import RunContext
 from tracker.schema.entailment import MINING_COUNTS, mined_chunks, stored_mined_pairs
+from workers.entailment import evidence
 from workers.entailment.classifier import Classifier
 from workers.entailment.job import load_trained, note_cuts
 from workers.entailment.sieve import Sieve, mining_scorer
@@ -29,8 +30,9 @@ _POOL = "pool"
 
 def run(spec: MiningSpec, context: RunContext) -> None:
     assert spec.from_run and context.dataset
-    dev, test = (Scored.from_rows(context.scores_of(spec.from_run, split)) for split in ("dev", "test"))
+    dev, test = evidence.of_parent(context)
     threshold = _threshold(spec, context, dev)
+    evidence.check_learnt(context, {"dev": dev})
     model = _scorer(context, threshold)
     splits = [spec.split] if spec.split else SPLITS
     total = sum(min(size, spec.limit or size) for size in map(context.dataset.size, splits))
@@ -46,7 +48,7 @@ def run(spec: MiningSpec, context: RunContext) -> None:
         examples = list(islice(pool, size))
         if number in own and number not in finished:
             counts: Counter[str] = Counter(pairs=size)
-            scores = expit(model.margins_of([PatternPair.from_parts(each.parts) for each in examples], counts, tally))
+            scores = expit(model.margins_of(evidence.pairs_of(examples), counts, tally))
             accepted = [(examples[place].id, float(scores[place])) for place in np.flatnonzero(scores >= threshold)]
             counts["accepted"] = len(accepted)
             chunk = [number, *(counts[name] for name in MINING_COUNTS)]
@@ -70,11 +72,19 @@ def _scorer(context: RunContext, threshold: float) -> Sieve | Classifier | Svm:
 
 
 def _threshold(spec: MiningSpec, context: RunContext, dev: Scored) -> float:
+    if not len(dev.labels):
+        raise TrackerError(
+            f"The model of run {spec.from_run} was trained on every labelled dev pair, or on its reverse, so none is "
+            "left to set a threshold. Score other labelled pairs with `entailment --from-run`, and mine with that run."
+        )
     threshold = measures.threshold_for_precision(dev, spec.precision_target)
     if threshold is None:
+        most = math.floor(100 * measures.highest_supported_precision(dev))
+        lower = f"Lower --precision-target to {most / 100}, label" if most else "Label"
         raise TrackerError(
-            f"Run {spec.from_run} never reaches a precision of {spec.precision_target:.0%} on dev: its highest is "
-            f"{measures.highest_precision(dev):.1%}. Lower --precision-target, or mine with a better run."
+            f"The dev split of run {spec.from_run} cannot support a precision of {spec.precision_target:.0%}: with "
+            f"{measures.MINING_CONFIDENCE:.0%} confidence, its {len(dev.labels):,} pairs that train lacks support at "
+            f"most {most}%. {lower} more dev pairs, or mine with a better run."
         )
     at = measures.at_threshold(dev, threshold)
     context.add_metrics("dev", {"threshold": threshold, "precision": at["precision"], "recall": at["recall"]})

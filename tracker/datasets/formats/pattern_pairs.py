@@ -63,13 +63,10 @@ def _record(number: int, row: dict[str, Any], reading: Reading, as_triples: bool
         premise, hypothesis, nouns = triples.as_patterns(premise, hypothesis, reading.remarks)
     premise, hypothesis = filled(premise, "XY"), filled(hypothesis, "XY")
     pair = PatternPair(premise, hypothesis, _classes(row.get("classes")), nouns)
-    # The same whichever way round the patterns stand, and whichever variable is called X.
-    family = min(sorted(pair[:2]), sorted(filled(pattern, "YX") for pattern in pair[:2]))
     key, split = (json_lines.as_cell(name, row.get(name)) for name in ("id", "split"))
     label = _label(row.get("label"), reading)
-    return Record(
-        number, key or None, f"{premise} → {hypothesis}", (), split_named(split), label, pair.parts, str(family)
-    )
+    text = f"{premise} → {hypothesis}"
+    return Record(number, key or None, text, (), split_named(split), label, pair.parts, pair.family)
 
 
 def _text(what: str, value: object) -> str:
