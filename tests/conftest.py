@@ -154,3 +154,20 @@ def tiny_lxmert(tmp_path_factory):
     from tests.support.tiny_models import save_lxmert
 
     return save_lxmert(tmp_path_factory.mktemp("tiny-lxmert"))
+
+
+@pytest.fixture
+def force_onednn(monkeypatch):
+    """Gives a function that turns the path of AVX-512 processors on or off, whatever this processor has."""
+    from workers.models import kernels
+
+    def forget():
+        kernels._onednn_is_faster.cache_clear()
+        kernels._onednn_works.cache_clear()
+
+    def force(on):
+        monkeypatch.setenv("TRACKER_ONEDNN", str(int(on)))
+        forget()
+
+    yield force
+    forget()

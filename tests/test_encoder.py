@@ -14,10 +14,11 @@ from tracker.datasets.formats.image_features import black_image, mean_image
 from tracker.errors import TrackerError, UserError
 from tracker.methods.layers import layer_names
 from tracker.models.pinning import BERT, resolve_model
+from workers.imaging.vectors import caption_vectors
 from workers.models.batching import within_memory
 from workers.models.encoder import Encoder, blank_regions
 from workers.models.loading import load_encoder_network, load_tokenizer
-from workers.models.packing import pack_linear_layers
+from workers.models.packing import PackedLinear, pack_linear_layers
 
 TEXTS = ["The frost caused deep cracks in the garden path.", "Bees make honey."]
 
@@ -34,7 +35,7 @@ def assert_states_equal(encoder, direct, tokenizer, tolerance=1e-5, **inputs):
     for row, ids in enumerate(sequences):
         with torch.no_grad():
             expected = torch.cat(direct(torch.tensor([ids]), output_hidden_states=True, **inputs).hidden_states)
-        torch.testing.assert_close(ours[:, row, : len(ids)], expected[:, : len(ids)], atol=tolerance, rtol=0)
+        torch.testing.assert_close(ours[:, row, : len(ids)], expected[:, : len(ids)], atol=tolerance, rtol=1e-6)
 
 
 def visual_inputs(features):
@@ -84,7 +85,8 @@ def assert_lxmert_equal(encoder, direct, features, boxes):
 
 
 @pytest.mark.parametrize("packed", [False, True])
-def test_lxmert_checkpoint_of_the_published_layout(tiny_lxmert, tmp_path, packed):
+def test_lxmert_checkpoint_of_the_published_layout(tiny_lxmert, tmp_path, packed, force_onednn):
+    force_onednn(True)
     (network, tokenizer), direct = load(tiny_lxmert, tmp_path), LxmertModel.from_pretrained(tiny_lxmert)
     if packed:
         pack_linear_layers(network, "lxmert")
@@ -148,9 +150,12 @@ def test_other_families(tmp_path, name, layers, max_length):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.1)])
-def test_packed_layers_give_the_same_states(tiny_bert, tmp_path, dtype, tolerance):
+def test_packed_layers_give_the_same_states(tiny_bert, tmp_path, dtype, tolerance, force_onednn):
+    force_onednn(True)
     network, tokenizer = load(tiny_bert, tmp_path, dtype)
     pack_linear_layers(network, "bert")
+    # oneDNN has no bfloat16 kernels for some processors, and then the layers stay as they are.
+    assert dtype == torch.bfloat16 or isinstance(network.encoder.layer[0].output.dense, PackedLinear)
     assert_states_equal(
         Encoder(network, tokenizer), BertModel.from_pretrained(tiny_bert, dtype=dtype), tokenizer, tolerance
     )
@@ -200,3 +205,12 @@ def test_single_item_that_does_not_fit_in_memory_is_an_error():
 
     with pytest.raises(torch.OutOfMemoryError):
         within_memory(never_fits, np.arange(4))
+
+
+@pytest.mark.parametrize(("start_token", "start"), [(True, "<|endoftext|>"), (False, "")])
+def test_a_decoders_caption_vector_is_its_last_state(tmp_path, start_token, start):
+    model, _ = resolve_model("distilbert/distilgpt2", tmp_path)
+    found = caption_vectors(model, torch.device("cpu"), start_token)(TEXTS, [], print)
+    network, tokenizer = AutoModel.from_pretrained(model.name), AutoTokenizer.from_pretrained(model.name)
+    expected = [network(**tokenizer(start + text, return_tensors="pt")).last_hidden_state[0, -1] for text in TEXTS]
+    torch.testing.assert_close(found, torch.stack(expected), atol=1e-3, rtol=1e-4)

@@ -16,6 +16,7 @@ from tracker.datasets.formats.prompts import read_prompts
 from tracker.datasets.registry import Dataset
 from tracker.errors import UserError, excerpt, suggest
 from tracker.jobs.spec import JobSpec, Parent, Submission
+from tracker.jobs.start_token import StartToken, settled_start_token
 from tracker.methods.captions import Cell, held_out_cells, recoloured
 from tracker.models.pinning import SENTENCE_PRESETS
 from tracker.storage.stored_files import store_input
@@ -28,7 +29,7 @@ class ImageTrainSpec(JobSpec):
     """Train the paper's decoder to draw pictures from a frozen encoder's sentence vectors, and score it."""
 
     kind = "image-train"
-    version = 1
+    version = 2
     code = "workers.imaging.training_job:run"
     tasks = ("captions",)
     preload = ("workers.imaging.training_job", "sentence_transformers")
@@ -42,6 +43,7 @@ class ImageTrainSpec(JobSpec):
     )
     seed: int = Field(0, ge=0, lt=2**63, description="Seeds the initial weights and the order of batches.")
     from_run: int | None = Field(None, gt=0, lt=2**31, description="Training builds on no run, so leave it out.")
+    start_token: StartToken = None
     hold_out: int = Field(0, ge=0, le=MAX_PICTURES, description="Colours of each object to keep out of training.")
     epochs: int = Field(60, gt=0, le=100_000, description="Passes over train.")
     lr: float = Field(2e-3, gt=0, description="Adam's learning rate at its peak.")
@@ -72,7 +74,8 @@ class ImageTrainSpec(JobSpec):
         model = ONE_HOT if is_control else self.model or _default_encoder(submission, (text for text, _ in captions))
         if model.lower() == "sbert-ja" and not submission.db.settings.broker_url and not find_spec("fugashi"):
             raise UserError("sbert-ja needs its tokenizer. In a clone of the tracker, run: pip install '.[ja]'")
-        return self.model_copy(update={"model": model})
+        start_token = None if is_control else settled_start_token(submission, model, self.start_token)
+        return self.model_copy(update={"model": model, "start_token": start_token})
 
 
 class ImageGenerateSpec(JobSpec):

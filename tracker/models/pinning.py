@@ -32,8 +32,9 @@ EVERY_PRESET = PRESETS | SENTENCE_PRESETS
 # For each vision-and-language family, the configuration field that holds the width of a region's features.
 FEATURE_WIDTH_FIELDS = {"visual_bert": "visual_embedding_dim", "lxmert": "visual_feat_dim"}
 TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model")
+ADAPTER_PREFIX = "adapter_"
 _WEIGHT_SUFFIXES = (".safetensors", ".bin")
-_READ_SUFFIXES = (*_WEIGHT_SUFFIXES, ".json", ".txt", ".model", ".codes", ".spm")
+READ_SUFFIXES = (*_WEIGHT_SUFFIXES, ".json", ".txt", ".model", ".codes", ".spm")
 _REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _HUB_SECONDS = 5
 _HEADS_BY_ENDING = {
@@ -111,7 +112,8 @@ def resolve_model(name: str, cache_folder: Path) -> tuple[Model, dict[str, Any]]
 
 def own_head(config: dict[str, Any]) -> str | None:
     """The head that a checkpoint holds. One that does not say is tried as a masked model."""
-    if config.get("is_encoder_decoder"):
+    # ELECTRA's pre-training head tells replaced tokens from original ones, and scores no words.
+    if config.get("is_encoder_decoder") or config.get("architectures") == ["ElectraForPreTraining"]:
         return None
     classes = config.get("architectures") or ["ForMaskedLM"]
     return next((head for name in classes for ending, head in _HEADS_BY_ENDING.items() if name.endswith(ending)), None)
@@ -140,17 +142,19 @@ def hub_commit(repository: str) -> str:
 def folder_files(folder: Path) -> list[Path]:
     """sentence-transformers keeps its pooling and any further layers in numbered folders, such as 1_Pooling."""
     modules = folder.glob("[0-9]*_*/*") if (folder / "modules.json").is_file() else ()
-    return sorted(path for path in (*folder.iterdir(), *modules) if path.suffix in _READ_SUFFIXES and path.is_file())
+    return sorted(path for path in (*folder.iterdir(), *modules) if path.suffix in READ_SUFFIXES and path.is_file())
 
 
 def folder_revision(folder: Path, cache_folder: Path) -> str:
     """A hash of the files that transformers reads. It is worked out again only after one of them is touched."""
     files = folder_files(folder)
     stamps = [(str(path), (stat := path.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path in files]
-    memo = cache_folder / "hashes" / hashlib.sha256(repr(stamps).encode()).hexdigest()
+    # States and results that were stored with the adapter ignored have the hash of the bare files.
+    salt = b"adapted" if (folder / "adapter_config.json").is_file() else b""
+    memo = cache_folder / "hashes" / hashlib.sha256(salt + repr(stamps).encode()).hexdigest()
     with suppress(OSError):
         return memo.read_text()
-    whole = hashlib.sha256()
+    whole = hashlib.sha256(salt)
     for path in files:
         with path.open("rb") as file:
             whole.update(ascii(str(path.relative_to(folder))).encode() + hashlib.file_digest(file, "sha256").digest())
@@ -183,10 +187,21 @@ def _on_hub(repository: str, name: str, why: str = "") -> tuple[Checkpoint, Path
 
 
 def _check_folder(folder: Path) -> None:
+    adapter = {path.name for path in folder_files(folder) if path.name.startswith(ADAPTER_PREFIX)}
+    has_weights = any(path.suffix in _WEIGHT_SUFFIXES and path.name not in adapter for path in folder.iterdir())
+    if adapter and not (has_weights and (folder / "config.json").is_file()):
+        raise UserError(f"{folder} holds an adapter without its base model. Save the base model into the same folder.")
     if not (folder / "config.json").is_file():
         raise UserError(f"{folder} has no config.json. Give a folder written by save_pretrained.")
-    if not any(path.suffix in _WEIGHT_SUFFIXES for path in folder.iterdir()):
+    if not has_weights:
         raise UserError(f"{folder} holds no weights (.safetensors or .bin). Give a folder written by save_pretrained.")
+    if adapter:
+        if not ("adapter_config.json" in adapter and adapter & {"adapter_model.safetensors", "adapter_model.bin"}):
+            raise UserError(
+                f"{folder} holds {min(adapter)}, but an adapter needs both adapter_config.json and "
+                "adapter_model.safetensors. Save it again, or remove that file to use the base model."
+            )
+        log.info("%s holds an adapter, which is applied to its base weights.", folder)
 
 
 def _has_tokenizer(folder: Path) -> bool:

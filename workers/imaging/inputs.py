@@ -16,7 +16,7 @@ from tracker.runs.context import RunContext
 from tracker.schema.imaging import stored_images
 from workers.imaging.decoder import Pixels
 from workers.imaging.gallery import Gallery, Measures
-from workers.imaging.vectors import OneHot, SentenceVectors
+from workers.imaging.vectors import LastTokenVectors, OneHot, SentenceVectors, caption_vectors
 from workers.job_tools import device_of
 
 WEIGHTS_FILE = "decoder.safetensors"
@@ -38,11 +38,12 @@ class Subject(NamedTuple):
     word: str | None = None
 
 
-def encoder_of(context: RunContext, gallery: Gallery) -> OneHot | SentenceVectors:
+def encoder_of(context: RunContext, gallery: Gallery) -> OneHot | SentenceVectors | LastTokenVectors:
     if context.spec.model == ONE_HOT:
         return OneHot([gallery.cells[place] for place in gallery.places("train")])
     context.progress("loading the encoder")
-    return SentenceVectors(context.loadable_model().weights, device_of(context))
+    training = context.trainer.params if context.trainer else context.spec.model_dump()
+    return caption_vectors(context.loadable_model(), device_of(context), training.get("start_token"))
 
 
 def model_title(context: RunContext) -> str:

@@ -1,14 +1,28 @@
 """From captions to the decoder's inputs: a frozen sentence encoder, or the control's one-hot attributes."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 
 from tracker.methods.captions import Cell, NameFinder
-from tracker.models.pinning import Checkpoint
-from workers.models.loading import OWN_KERNELS, check_weights, load_pinned
+from tracker.models.pinning import Checkpoint, Model
+from workers.models.adapters import merge_adapter, without_adapter
+from workers.models.batching import by_length
+from workers.models.encoder import Encoder
+from workers.models.loading import (
+    OWN_KERNELS,
+    adapter_folder,
+    check_weights,
+    has_file,
+    is_decoder,
+    load_config,
+    load_encoder_network,
+    load_pinned,
+    load_tokenizer,
+)
 
 Note = Callable[[str], None]
 _MIXED_WIDTH = 768
@@ -22,20 +36,54 @@ class SentenceVectors:
             "model_kwargs": {"dtype": torch.float32, **OWN_KERNELS},
             "processor_kwargs": {"split_special_tokens": True},
         }
-        self._encoder: Any = load_pinned(SentenceTransformer, weights, device=str(device), **options)
-        check_weights(weights)
+        adapter = adapter_folder(weights)
+        with without_adapter(adapter) if adapter else nullcontext(weights) as base:
+            self._encoder: Any = load_pinned(SentenceTransformer, base, device=str(device), **options)
+            check_weights(base)
+        if adapter:
+            merge_adapter(self._encoder.transformers_model, adapter)
 
     def __call__(self, captions: Sequence[str], cells: Sequence[Cell], note: Note) -> torch.Tensor:
         """Each different caption is encoded once."""
         places = {caption: place for place, caption in enumerate(dict.fromkeys(captions))}
         vectors: torch.Tensor = self._encoder.encode(list(places), convert_to_tensor=True, show_progress_bar=False)
-        tokenizer, longest = self._encoder.tokenizer, self._encoder.max_seq_length
-        pieces = tokenizer(list(places), verbose=False)["input_ids"]
-        if cut := sum(len(ids) > longest for ids in pieces):
-            note(f"{cut:,} captions are longer than the encoder's {longest} tokens, and lost their ends.")
-        if unknown := sum(tokenizer.unk_token_id in ids for ids in pieces):
-            note(f"{unknown:,} captions have words that the encoder reads as its unknown token. Try another --model.")
+        tokenizer = self._encoder.tokenizer
+        ids = tokenizer(list(places), verbose=False)["input_ids"]
+        _note_misreadings(ids, self._encoder.max_seq_length, tokenizer.unk_token_id, note)
         return vectors.cpu().clone()[[places[caption] for caption in captions]]
+
+
+class LastTokenVectors:
+    """For a decoder that has no pooling of its own: the state of the one token that has seen the whole caption."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+
+    def __call__(self, captions: Sequence[str], cells: Sequence[Cell], note: Note) -> torch.Tensor:
+        encoder = self._encoder
+        ids = encoder.tokenizer(list(captions), add_special_tokens=False, verbose=False)["input_ids"]
+        _note_misreadings(ids, encoder.max_length - len(encoder.prefix), encoder.tokenizer.unk_token_id, note)
+        sequences = [(encoder.prefix + each)[: encoder.max_length] for each in ids]
+        lengths, vectors = np.array(list(map(len, sequences))), torch.empty(len(captions), encoder.width)
+        for batch in by_length(lengths, encoder.positions_a_batch):
+            states = encoder.states([sequences[place] for place in batch])[-1]
+            vectors[batch] = states[np.arange(len(batch)), lengths[batch] - 1].cpu()
+        return vectors
+
+
+def caption_vectors(model: Model, device: torch.device, start_token: bool | None) -> SentenceVectors | LastTokenVectors:
+    """A sentence-transformers model reads a text as it was trained to, whatever `start_token` is."""
+    if start_token is None or not is_decoder(load_config(model.weights)) or has_file(model.weights, "modules.json"):
+        return SentenceVectors(model.weights, device)
+    network = load_encoder_network(model, torch.float32).to(device)
+    return LastTokenVectors(Encoder(network, load_tokenizer(model.tokenizer), start_token=start_token))
+
+
+def _note_misreadings(captions: Sequence[Sequence[int]], longest: int, unknown_id: int | None, note: Note) -> None:
+    if cut := sum(len(ids) > longest for ids in captions):
+        note(f"{cut:,} captions are longer than the encoder's {longest} tokens, and lost their ends.")
+    if unknown := sum(unknown_id in ids for ids in captions):
+        note(f"{unknown:,} captions have words that the encoder reads as its unknown token. Try another --model.")
 
 
 class OneHot:

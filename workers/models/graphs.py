@@ -96,7 +96,7 @@ class _Recording:
         with torch.cuda.graph(self._backward, shared.pool, shared.stream):
             found = gradients(logits, self._upstream)
             used = [place for place, gradient in enumerate(found) if gradient is not None]
-            torch._foreach_copy_([shared.gradients[place] for place in used], [found[place] for place in used])
+            _copy_all([shared.gradients[place] for place in used], [found[place] for place in used])
         self._logits = logits.detach()
         self._results = [(shared.parameters[place], shared.gradients[place]) for place in used]
 
@@ -120,3 +120,12 @@ class _Recording:
         # An added row needs something to attend to, or its NaN would reach the gradients.
         self._inputs["attention_mask"][len(positions) :, ..., 0].fill_(1)
         self._positions[: len(positions)] = positions
+
+
+def _copy_all(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
+    """In one launch, if this release of torch has the private operator for it."""
+    if hasattr(torch, "_foreach_copy_"):
+        torch._foreach_copy_(targets, sources)
+    else:
+        for target, source in zip(targets, sources, strict=True):
+            target.copy_(source)

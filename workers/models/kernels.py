@@ -1,6 +1,7 @@
 """Quicker routes on a CPU for calls that any stock model makes. A GPU takes torch's own."""
 
 import ctypes
+import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -15,24 +16,48 @@ from workers.models.dropout import draw_mask
 
 # Below this many weights, a call to oneDNN costs more than it saves.
 _LEAST_WEIGHTS = 1 << 14
+_TYPICAL_ROWS = 2048
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 @cache
-def _has_avx512() -> bool:
-    """On AMD's processors only oneDNN uses it, and is twice as fast as torch's MKL. Without it, MKL is the faster."""
-    return torch.backends.cpu.get_cpu_capability() == "AVX512" and bool(torch.backends.mkldnn.is_available())
+def _onednn_is_faster() -> bool:
+    """On AMD's processors only oneDNN uses AVX-512, and is twice as fast as torch's MKL. Without it, MKL is faster."""
+    forced = {"0": False, "1": True}.get(os.environ.get("TRACKER_ONEDNN", ""))
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" if forced is None else forced
+
+
+@cache
+def _onednn_works(dtype: torch.dtype) -> bool:
+    """Its operators are private to torch, so another release may lack them, or give them other arguments."""
+    weight = torch.arange(6, dtype=dtype).view(2, 3)
+    try:
+        if dtype != torch.float32 and not (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+            return False
+        return all(torch.equal(onednn_linear(weight, each), weight @ weight.T) for each in (weight, packed(weight)))
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 def has_onednn(weight: torch.Tensor) -> bool:
-    if weight.device.type != "cpu" or not _has_avx512():
-        return False
-    return weight.dtype == torch.float32 or (
-        weight.dtype == torch.bfloat16 and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    )
+    return weight.device.type == "cpu" and _onednn_is_faster() and _onednn_works(weight.dtype)
+
+
+def packed(weight: torch.Tensor) -> torch.Tensor:
+    """A copy of a linear layer's weight, laid out for `onednn_linear`."""
+    reordered: torch.Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), _TYPICAL_ROWS)
+    return reordered
 
 
 def onednn_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """`functional.linear`, whatever the strides.
+
+    Given a weight with gaps in it, oneDNN takes a reference kernel that is a thousand times slower, and it reads such
+    a bias wrongly.
+    """
+    if not (weight.is_mkldnn or weight.is_contiguous() or weight.T.is_contiguous()):
+        weight = weight.T.contiguous().T if weight.stride(0) == 1 else weight.contiguous()
+    bias = None if bias is None else bias.contiguous()
     output: torch.Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
     return output
 

@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import snapshot_download
 from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.models.auto import modeling_auto as families
+from transformers.utils.hub import cached_file
 
 from tracker.errors import TrackerError, first_line
-from tracker.models.pinning import Checkpoint, Model, hub_commit
+from tracker.models.pinning import READ_SUFFIXES, Checkpoint, Model, hub_commit
+from workers.models.adapters import merge_adapter, without_adapter
 
 # No hidden state depends on these, so a checkpoint may lack them.
 _UNUSED_PARTS = {"pooler", "decoder"}
@@ -22,6 +25,8 @@ _DEFAULT_LENGTH = 512
 _IMPLAUSIBLE_LENGTH = 1_000_000
 # Else a model on a GPU fetches compiled code from the hub, which no revision pins, and fails where there is no hub.
 OWN_KERNELS = {"use_kernels": False}
+# Offline, a file that was never asked for counts as missing, as it does to transformers.
+_NONE_IF_MISSING = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
 
 
 def load_config(checkpoint: Checkpoint) -> Any:
@@ -108,8 +113,30 @@ def max_length(network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
     return min((limit for limit in limits if limit < _IMPLAUSIBLE_LENGTH), default=_DEFAULT_LENGTH)
 
 
-def _load_network(auto_class: Any, weights: Checkpoint, **options: Any) -> Any:
-    return load_pinned(auto_class.from_pretrained, weights, output_loading_info=True, **OWN_KERNELS, **options)
+def has_file(checkpoint: Checkpoint, name: str) -> bool:
+    return load_pinned(cached_file, checkpoint, filename=name, **_NONE_IF_MISSING) is not None
+
+
+def adapter_folder(checkpoint: Checkpoint) -> Path | None:
+    """Where the checkpoint's files are, if an adapter is among them."""
+    if not has_file(checkpoint, "adapter_config.json"):
+        return None
+    return Path(checkpoint.source if checkpoint.is_folder else load_pinned(_whole_repository, checkpoint))
+
+
+def _whole_repository(source: str, trust_remote_code: bool, **options: Any) -> Any:
+    return snapshot_download(source, allow_patterns=[f"*{suffix}" for suffix in READ_SUFFIXES], **options)
+
+
+def _load_network(auto_class: Any, weights: Checkpoint, dtype: torch.dtype, **options: Any) -> Any:
+    load = partial(load_pinned, auto_class.from_pretrained, output_loading_info=True, **OWN_KERNELS, **options)
+    if (folder := adapter_folder(weights)) is None:
+        return load(weights, dtype=dtype)
+    # In float32, since a lower precision would round away much of a small change.
+    with without_adapter(folder) as base:
+        network, info = load(base, dtype=torch.float32)
+    info["missing_keys"] = set(info["missing_keys"]) - merge_adapter(network, folder)
+    return network.to(dtype), info
 
 
 def _pretrained(weights: Checkpoint, dtype: torch.dtype) -> Any:
@@ -157,7 +184,7 @@ def _visualbert_from(bert: PreTrainedModel) -> Any:
     return network
 
 
-def load_pinned(from_pretrained: Callable[..., Any], checkpoint: Checkpoint, **options: Any) -> Any:
+def load_pinned(from_pretrained: Callable[..., Any], checkpoint: Checkpoint, /, **options: Any) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     if not checkpoint.is_folder:

@@ -9,10 +9,8 @@ from torch.nn import functional
 from transformers import PreTrainedModel
 
 from workers.models.folding import products_dominate
-from workers.models.kernels import has_onednn, onednn_linear
+from workers.models.kernels import has_onednn, onednn_linear, packed
 from workers.models.rows import attentions
-
-_TYPICAL_ROWS = 2048
 
 
 class PackedLinear(nn.Module):
@@ -20,7 +18,7 @@ class PackedLinear(nn.Module):
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), _TYPICAL_ROWS)
+        self.weight = packed(linear.weight)
         self.bias = linear.bias
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:

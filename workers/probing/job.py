@@ -34,7 +34,7 @@ from workers.probing.scales import MAX_SCALE_RATIO, scale_ratio
 from workers.probing.scoring import mean_norms, score
 
 # Raise it when the meaning of a cached row changes.
-_CACHE_FORMAT = 1
+_CACHE_FORMAT = 2
 _ADJUSTMENTS = {
     "windowed_sentences": "sentences are longer than the model reads at once, so it read them in overlapping windows",
     "unknown_words": "words have no pieces under this tokenizer, so each became the unknown token",
