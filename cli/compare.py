@@ -12,7 +12,6 @@ from cli.options import Experiments, Metrics
 from cli.output import Format, FormatOption, command_group, print_records, print_rows
 from tracker.errors import UserError
 from tracker.runs.local import connect
-from tracker.text import say
 
 if TYPE_CHECKING:
     from tracker.analysis.paired.comparison import Comparison, Contrast
@@ -70,19 +69,25 @@ def compare(
 def _print_overview(found: "Comparison") -> None:
     records = found.metrics()
     for number, contrast in enumerate(found.contrasts):
-        groups = f" in {contrast.groups:,} groups" * (contrast.groups < contrast.size)
-        print(
-            "\n" * bool(number)
-            + f"a: {contrast.a}   b: {contrast.b}   on {contrast.size:,} {contrast.split} rows{groups}"
-        )
+        groups = f" in {contrast.groups.count:,} groups" if contrast.groups.count < contrast.size else ""
+        if number:
+            print()
+        print(f"{_side(contrast, 'a')}   {_side(contrast, 'b')}   on {contrast.size:,} {contrast.split} rows{groups}")
         _print_part("Parameters that differ", contrast.parameters(), ("parameter", "a", "b"))
         own = [record for record in records if record["runs_b"] == str(contrast.b)]
         columns = ("metric", "a", "b", "difference", "low", "high", "p_value", "p_holm", "test")
-        _print_part("b less a, with 95% intervals", own, columns)
+        _print_part(
+            "b less a" if all(record["low"] is None for record in own) else "b less a, with 95% intervals", own, columns
+        )
         if len(found.contrasts) == 1:
             _print_changes(contrast)
-    if any(len(side.runs) == 1 for contrast in found.contrasts for side in (contrast.a, contrast.b)):
-        say("A single run says nothing of how other seeds would do. To allow for that, give several with --a and --b.")
+
+
+def _side(contrast: "Contrast", name: str) -> str:
+    """Its runs, with their layers and marks, as in `a: 3 (layer 7 only; still improving)`."""
+    layer, marks = contrast.caveats[f"layer_{name}"], contrast.caveats[f"marks_{name}"]
+    caveats = "; ".join(filter(None, [layer and f"layer {layer} only", marks]))
+    return f"{name}: {contrast.sides[f'runs_{name}']}" + (f" ({caveats})" if caveats else "")
 
 
 def _print_changes(contrast: "Contrast") -> None:

@@ -5,9 +5,10 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
+from tests.support.simulated_runs import SIZES, SIZES_OF_SEVERAL, group_errors, seed_rejections
 from tracker.analysis.paired import measures, resampling
 from tracker.analysis.paired.measures import Outcomes
-from tracker.analysis.paired.resampling import holm, mcnemar_p, over_seeds, percentile_interval
+from tracker.analysis.paired.resampling import holm, mcnemar_p, of_two_runs, over_seeds, percentile_interval
 
 REFERENCE = {
     "accuracy": lambda labels, predicted, _: metrics.accuracy_score(labels, predicted),
@@ -18,11 +19,11 @@ REFERENCE = {
 }
 
 
-def binary_systems(chance, groups, size=1, skills=(1.0, 1.25), luck=0.0):
+def binary_systems(rng, groups, size=1, skills=(1.0, 1.25), luck=0.0):
     """Rows of one group share their difficulty and, by `luck`, a system's fortune. Scores have ties."""
-    labels = chance.random((groups, size)) < 0.4
-    easy = chance.normal(size=(groups, 1))
-    noise = [0.7 * chance.normal(size=labels.shape) + luck * chance.normal(size=easy.shape) for _ in skills]
+    labels = rng.random((groups, size)) < 0.4
+    easy = rng.normal(size=(groups, 1))
+    noise = [0.7 * rng.normal(size=labels.shape) + luck * rng.normal(size=easy.shape) for _ in skills]
     margins = [(skill + easy + own) * (2 * labels - 1) for skill, own in zip(skills, noise, strict=True)]
     return labels, [(1 / (1 + np.exp(-each))).round(2) for each in margins]
 
@@ -36,11 +37,11 @@ def tallies(labels, systems):
 
 
 def verdicts(labels, systems):
-    found, chance = {}, np.random.default_rng(0)
+    found, rng = {}, np.random.default_rng(0)
     for tally in tallies(labels, systems):
-        resampled, p_values = tally.bootstrap(chance), tally.permutation_p(chance)
+        resampled, p_values = tally.bootstrap(rng), tally.permutation_p(rng)
         for name, observed in tally.observed().items():
-            found[name] = observed, percentile_interval(np.diff(resampled[name])), p_values[name]
+            found[name] = observed, percentile_interval(np.diff(resampled[name]), len(labels)), p_values[name]
     return found
 
 
@@ -109,8 +110,8 @@ def test_average_precision_of_many_rows_agrees_with_resampling_them(monkeypatch)
 
 
 def test_macro_and_multi_label_f1_are_scikit_learns():
-    chance = np.random.default_rng(0)
-    gold, predicted = chance.random((2, 200, 5)) < 0.3
+    rng = np.random.default_rng(0)
+    gold, predicted = rng.random((2, 200, 5)) < 0.3
     as_text = (["|".join(np.array(list("abcde"))[row]) for row in each] for each in (gold, predicted))
     micro, macro = measures.tallies([Outcomes.of(*as_text, [None] * 200)], np.arange(200), None)
     assert micro.observed()["f1"] == pytest.approx(metrics.f1_score(gold, predicted, average="micro"))
@@ -131,10 +132,10 @@ def test_holm():
 
 def test_two_equal_systems_are_told_apart_one_time_in_twenty(monkeypatch):
     monkeypatch.setattr(resampling, "MOST_RESAMPLES", 399)
-    chance, rejected = np.random.default_rng(0), []
+    rng, rejected = np.random.default_rng(0), []
     for _ in range(600):
-        labels, systems = binary_systems(chance, 100, 8, (1.0, 1.0), luck=0.8)
-        by_group = tallies(labels, systems)[0].permutation_p(chance)["f1"]
+        labels, systems = binary_systems(rng, 100, 8, (1.0, 1.0), luck=0.8)
+        by_group = tallies(labels, systems)[0].permutation_p(rng)["f1"]
         rejected.append([by_group <= 0.05, mcnemar_p(*((labels == (each > 0.5)).ravel() for each in systems)) <= 0.05])
     by_group, by_row = np.mean(rejected, 0)
     assert 0.03 < by_group < 0.07
@@ -142,14 +143,60 @@ def test_two_equal_systems_are_told_apart_one_time_in_twenty(monkeypatch):
     assert by_row > 0.15
 
 
-@pytest.mark.parametrize("spread", [0.0, 0.1, 0.4])
-def test_equal_groups_of_seeds_are_told_apart_about_as_rarely(monkeypatch, spread):
-    monkeypatch.setattr(resampling, "MOST_RESAMPLES", 399)
-    chance, rejected = np.random.default_rng(0), []
-    for _ in range(400):
-        labels, systems = binary_systems(chance, 400, skills=1 + spread * chance.normal(size=6))
-        tally = measures.means([{"accuracy": (labels == (each > 0.5)).ravel() * 1.0} for each in systems])
-        low, high, p_value = over_seeds(tally.observed()["accuracy"], tally.bootstrap(chance)["accuracy"], 3, chance)
-        assert (p_value < 0.05) == (not low <= 0 <= high)
-        rejected.append(p_value < 0.05)
-    assert 0.02 < np.mean(rejected) < 0.08
+@pytest.mark.parametrize(
+    ("family", "sizes", "setting"),
+    [
+        ("binary", [(1, 2), (1, 3), (1, 5), (2, 2), (5, 5)], {"spreads": (0.025, 0.025)}),
+        ("classes", [(1, 2), (5, 1), (2, 2), (2, 5), (3, 3)], {"spreads": (0.0, 0.0)}),
+        ("pictures", SIZES, {"spreads": (0.07, 0.07), "luck": 0.05, "quirks": 0.02}),
+        ("pictures", SIZES_OF_SEVERAL, {"spreads": (0.06, 0.015), "luck": 0.05, "quirks": 0.02}),
+    ],
+)
+def test_equal_systems_are_seldom_told_apart_whatever_their_numbers_of_seeds(monkeypatch, family, sizes, setting):
+    """benchmarks.compare_errors crosses every family of metrics with every setting."""
+    monkeypatch.setattr(resampling, "MOST_RESAMPLES", 99)
+    rates = seed_rejections(np.random.default_rng(0), 600, sizes, rows=200, family=family, **setting)
+    assert max(max(by_size.values()) for by_size in rates.values()) <= 0.08
+
+
+def test_a_real_gain_is_found_with_few_seeds(monkeypatch):
+    monkeypatch.setattr(resampling, "MOST_RESAMPLES", 99)
+    sizes, rng = [(1, 3), (1, 5), (3, 3), (5, 5)], np.random.default_rng(0)
+    rates = seed_rejections(rng, 60, sizes, (0.01, 0.01), rows=2000, gain=0.12, family="classes")
+    assert min(rates["accuracy"].values()) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [([0.7], [0.72, 0.75, 0.71]), ([0.7, 0.73], [0.8]), ([0.7, 0.74, 0.71], [0.75, 0.76, 0.77])]
+)
+def test_where_examples_add_nothing_seeds_get_scipys_t_test(a, b):
+    observed = np.array(a + b)
+    expected = stats.ttest_ind(b, a, equal_var=len(a) != len(b))
+    found = over_seeds(observed, np.tile(observed, (99, 1)), len(a), 1000)
+    assert found == pytest.approx((*expected.confidence_interval(), expected.pvalue))
+
+
+def test_seeds_that_agree_leave_the_uncertainty_of_the_examples():
+    gains = np.random.default_rng(0).normal(0.1, 1, 40)
+    tally = measures.means([{"mse": each} for each in (0 * gains, 0 * gains, gains, gains)], np.arange(40))
+    found = over_seeds(tally.observed()["mse"], tally.bootstrap(np.random.default_rng(0))["mse"], 2, 40)
+    assert found[:2] == pytest.approx(stats.ttest_1samp(gains, 0).confidence_interval(), abs=0.01)
+
+
+@pytest.mark.parametrize("sizes", [[20] * 10, [60] * 9 + [1] * 60])
+def test_the_fewest_groups_that_get_an_interval_are_enough(monkeypatch, sizes):
+    monkeypatch.setattr(resampling, "MOST_RESAMPLES", 999)
+    assert group_errors(np.random.default_rng(0), 400, sizes, gain=0.1)[0] < 0.09
+
+
+def test_interval_of_few_groups_is_as_wide_as_students():
+    gains = stats.norm.ppf(np.linspace(0.05, 0.95, 10))
+    tally = measures.means([{"mse": 0 * gains}, {"mse": gains}], np.arange(10))
+    found = percentile_interval(np.diff(tally.bootstrap(np.random.default_rng(0))["mse"]), 10)
+    assert found == pytest.approx(stats.ttest_1samp(gains, 0).confidence_interval(), rel=0.05)
+
+
+def test_where_interval_and_test_disagree_no_difference_is_claimed():
+    differences = stats.norm.ppf(np.linspace(0, 1, 10001)[1:-1])
+    assert of_two_runs(differences + 3, 0.125, 1e6) == pytest.approx((0, 3 + 1.96, 0.125), abs=0.01)
+    assert of_two_runs(differences - 1.5, 0.01, 1e6) == pytest.approx((-3.46, 0.46, 2 * stats.norm.sf(1.5)), abs=0.005)

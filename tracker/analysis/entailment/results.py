@@ -8,10 +8,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import sqlalchemy as sa
 
 from tracker.analysis.entailment.measures import Scored
 from tracker.analysis.groups import chosen_runs
+from tracker.analysis.paired.grouping import Groups, pattern_groups
 from tracker.errors import UserError
 from tracker.jobs.entailment import TUNED
 from tracker.methods.patterns import INPUT_FORMATS
@@ -91,6 +93,9 @@ class Contenders:
         """With the ids of its examples."""
         rows = [row for row in scores_of(self._db, run.id, split) if row.label]
         return [row.example_id for row in rows], Scored.from_rows(rows)
+
+    def groups(self, example_ids: Sequence[int]) -> Groups:
+        return pattern_groups(self._db, np.array(example_ids))
 
     def _settings(self, chosen: sa.ColumnElement[bool]) -> list[Contender]:
         chosen &= runs.c.kind == "entailment"

@@ -5,7 +5,7 @@ from typing import Any
 
 from tracker.analysis.entailment.measures import SIGNIFICANCE
 from tracker.analysis.entailment.results import Contender, Contenders
-from tracker.analysis.paired.resampling import mcnemar_p
+from tracker.analysis.paired.comparison import accuracy_p
 from tracker.analysis.summary import moments
 from tracker.analysis.table import Listing
 from tracker.errors import UserError
@@ -21,7 +21,7 @@ def entailment(contenders: Contenders) -> Listing:
     caption = f"Means of n seeds; each row is the best of `tried` settings by dev {contenders.select}."
     for mark, other in zip(MARKS, contenders.against, strict=False):
         caption += f" {mark}: F is lower than that of run {other.runs[0].id} ({other.title}),"
-        caption += " and accuracy differs at 5% by an exact McNemar test of one seed."
+        caption += " and accuracy differs at 5% by McNemar's test of one seed, in which a repeated pair is one draw."
     forms = dict.fromkeys((*_MEASURES, "f1_sd", "average_precision_sd"), "{:.2%}")
     forms |= {name: "{:.2g}" for name in records[0] if name.startswith("p_against")}
     return Listing(caption, records, forms, marks_column="run_marks")
@@ -46,5 +46,6 @@ def _against(contenders: Contenders, row: Contender, other: Contender) -> tuple[
     (ids, own), (other_ids, theirs) = (contenders.scores(run, row.split) for run in (row.runs[place], other.runs[0]))
     if ids != other_ids or row.runs[place].id == other.runs[0].id:
         return False, None
-    p_value = mcnemar_p(own.correct, theirs.correct)
-    return p_value < SIGNIFICANCE and row.sample("f1")[place] < other.sample("f1", row.split)[0], p_value
+    p_value = accuracy_p(own.correct, theirs.correct, contenders.groups(ids))
+    is_lower = row.sample("f1")[place] < other.sample("f1", row.split)[0]
+    return is_lower and p_value is not None and p_value < SIGNIFICANCE, p_value

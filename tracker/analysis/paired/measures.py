@@ -82,9 +82,10 @@ def tallies(runs: Sequence[Outcomes], groups: Counts, task: str | None) -> Itera
             yield _macro(runs, groups)
 
 
-def means(runs: Sequence[Mapping[str, Floats]]) -> Tally:
-    """Of independent rows that each have a value of each measure."""
-    sums = [sparse.csr_array(np.column_stack([*run.values(), np.ones_like(next(iter(run.values())))])) for run in runs]
+def means(runs: Sequence[Mapping[str, Floats]], groups: Counts) -> Tally:
+    """Tally rows that each have a value of each measure."""
+    membership = _summed(groups, np.arange(len(groups)), len(groups))
+    sums = [sparse.csr_array(membership @ np.column_stack([*run.values(), np.ones(len(groups))])) for run in runs]
     return Tally(sums, lambda totals: dict(zip(runs[0], totals[:, :-1].T / totals[:, -1], strict=True)))
 
 

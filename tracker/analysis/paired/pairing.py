@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import sqlalchemy as sa
 
+from tracker.analysis.paired.grouping import Groups, among, example_groups, picture_groups
 from tracker.analysis.paired.measures import Outcomes
 from tracker.analysis.paired.resampling import Counts, Floats
 from tracker.datasets.records import SPLITS
 from tracker.errors import UserError, excerpt
-from tracker.schema.datasets import stored_examples, stored_groups, stored_options, stored_pictures
+from tracker.schema.datasets import stored_examples, stored_pictures
 from tracker.schema.imaging import stored_images
 from tracker.schema.results import stored_scores
 from tracker.storage.database import Database
@@ -22,8 +23,6 @@ _PICTURE_MEASURES = {
     **{name: name for name in ("mse", "ssim", "delta_e")},
     **{f"{part}_accuracy": f"{part}_correct" for part in ("colour", "object")},
 }
-# The column that names the examples which are not independent of each other, where a task has one.
-_GROUPED_BY = {"winograd": stored_options.c.twins, "classification": stored_groups.c.name}
 
 
 class Scored(NamedTuple):
@@ -41,8 +40,7 @@ class Paired:
     split: str
     # Row n is the same target in each.
     scored: list[Scored]
-    # Each row's independent group, numbered from 0.
-    groups: Counts
+    groups: Groups
 
 
 def paired_scores(db: Database, runs: Sequence[Any], split: str | None) -> Paired:
@@ -54,7 +52,8 @@ def paired_scores(db: Database, runs: Sequence[Any], split: str | None) -> Paire
                 first, *others = readers.map(_scored, repeat(db), runs, repeat(name))
             scored = [first, *(_in_order_of(db, first, each, name) for each in others)]
             by_data = {each.run.dataset_id: each for each in scored}
-            return Paired(name, scored, min((_groups(db, each) for each in by_data.values()), key=np.max))
+            groupings = [example_groups(db, each.run, each.example_ids, each.outcomes) for each in by_data.values()]
+            return Paired(name, scored, min(groupings, key=lambda groups: groups.count))
     held = {run.id: [name for name in SPLITS if _has_scores(db, run, name)] for run in runs}
     for run in runs:
         if not held[run.id]:
@@ -63,8 +62,10 @@ def paired_scores(db: Database, runs: Sequence[Any], split: str | None) -> Paire
     raise UserError(f"The runs have no {split or 'test or dev'} scores in common: {each_has}.")
 
 
-def paired_pictures(db: Database, runs: Sequence[Any], split: str | None) -> tuple[str, list[dict[str, Floats]]]:
-    """Each run's measures of each real picture."""
+def paired_pictures(
+    db: Database, runs: Sequence[Any], split: str | None
+) -> tuple[str, list[dict[str, Floats]], Groups]:
+    """Return the split, each run's measures of each real picture, and the pictures' groups."""
     real = stored_pictures.c.sha256
     measured = (
         sa.select(stored_examples.c.text, real, *stored_images.c[tuple(_PICTURE_MEASURES.values())])
@@ -84,7 +85,11 @@ def paired_pictures(db: Database, runs: Sequence[Any], split: str | None) -> tup
             known = [
                 (place, metric) for place, metric in enumerate(_PICTURE_MEASURES) if np.isfinite(values[:, place]).all()
             ]
-            return name, [{metric: own[place] for place, metric in known} for own in values]
+            return (
+                name,
+                [{metric: own[place] for place, metric in known} for own in values],
+                picture_groups(found[0][0]),
+            )
     raise UserError(f"The runs have no {split or 'test, held-out or dev'} pictures in common to be compared on.")
 
 
@@ -139,14 +144,9 @@ def _in_order_of(db: Database, first: Scored, other: Scored, split: str) -> Scor
 
 def _examples(db: Database, scored: Scored, split: str) -> dict[str, tuple[int, str]]:
     columns = stored_examples.c
-    query = sa.select(columns.example, columns.id, columns.text).where(_around(scored, columns.id))
+    query = sa.select(columns.example, columns.id, columns.text).where(among(scored.example_ids, columns.id))
     keys, *rest = db.columns(query.where(columns.split == split))
     return dict(zip(keys, zip(*rest, strict=True), strict=True))
-
-
-def _around(scored: Scored, example_id: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
-    """A data set's ids are one unbroken range."""
-    return example_id.between(int(scored.example_ids.min()), int(scored.example_ids.max()))
 
 
 def _bare(text: str) -> str:
@@ -157,18 +157,3 @@ def _bare(text: str) -> str:
 def _key_at(db: Database, scored: Scored, row: int) -> str:
     named = sa.select(stored_examples.c.example).where(stored_examples.c.id == int(scored.example_ids[row]))
     return excerpt(db.rows(named)[0].example)
-
-
-def _groups(db: Database, scored: Scored) -> Counts:
-    ids = scored.example_ids
-    if (column := _GROUPED_BY.get(scored.run.task)) is not None:
-        example_id = column.table.c.example_id
-        members, names = db.columns(sa.select(example_id, column).where(_around(scored, example_id), column != ""))
-        firsts: dict[str, int] = {}
-        leader = np.arange(ids.max() - ids.min() + 1)
-        leader[np.array(members, np.int64) - ids.min()] = (
-            np.fromiter(map(firsts.setdefault, names, members), np.int64) - ids.min()
-        )
-        ids = leader[ids - ids.min()]
-    groups: Counts = np.unique(ids, return_inverse=True)[1]
-    return groups

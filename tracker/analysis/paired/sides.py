@@ -1,5 +1,6 @@
 """The runs on each side of a comparison, and what sets two sides apart."""
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ MAX_RUNS = 200
 _RANGE = re.compile(r"\s*(\d{1,10})(?:-(\d{1,10}))?\s*")
 _TELLING_FACTS = ("model_revision", "dataset_sha256", "precision")
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Side:
@@ -30,7 +33,7 @@ class Side:
 
 def chosen_sides(db: Database, a: Sequence[int | str], b: Sequence[int | str]) -> tuple[Side, list[Side]]:
     """Each value is a run, a list or range of runs, or an experiment. `b` gives a side for each of its settings."""
-    baseline, others = (_by_setting(_runs_named(db, some)) for some in (a, b))
+    baseline, others = (_by_setting(_without_repeats(_runs_named(db, some))) for some in (a, b))
     if not (baseline and others):
         raise UserError("A comparison needs a succeeded run on each side.")
     if len(baseline) > 1:
@@ -81,6 +84,17 @@ def _runs_named(db: Database, names: Sequence[int | str]) -> list[Any]:
             chosen = chosen_runs(db, name)
         found |= {run.id: run for run in db.rows(sa.select(runs).where(chosen).order_by(runs.c.id))}
     return list(found.values())
+
+
+def _without_repeats(some: Sequence[Any]) -> list[Any]:
+    """A forced run repeats a seed, and would pass for another seed that agrees with it."""
+    newest: dict[object, Any] = {}
+    for run in sorted(some, key=lambda run: -run.id):
+        key = run.id if run.kind == IMPORTED else (run.setting, run.seed, run.parent_id)
+        if newest.setdefault(key, run) is not run:
+            log.info("Run %d is left out, since run %d repeats its seed.", run.id, newest[key].id)
+    kept = {run.id for run in newest.values()}
+    return [run for run in some if run.id in kept]
 
 
 def _by_setting(some: Sequence[Any]) -> list[Side]:
