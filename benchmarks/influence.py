@@ -1,14 +1,19 @@
 """EK-FAC against Kronfluence's, with the same damping and fitting examples; and how stable its ranking is.
 
+Each side is timed as a whole command, from a saved model to stored scores.
+
 Kronfluence asks for torchvision, which it does not use here:
 
     pip install --no-deps kronfluence einconv einops opt_einsum
 """
 
 import argparse
+import pickle
+import sys
 import tempfile
 import time
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,13 +21,16 @@ from scipy.stats import spearmanr
 from torch.nn import functional
 
 from benchmarks import winogrande
-from benchmarks.harness import peak_memory, scratch_home
-from tracker.jobs.influence import DEFAULTS
+from benchmarks.harness import BIN, peak_memory, scratch_home, show
+from tests.support.winograd import head_of
+from tracker.datasets import registry
 from tracker.methods.mentions import template_of
+from workers.models.kernels import keep_freed_memory
 from workers.winograd import ekfac
 from workers.winograd.gradients import linear_layers
 from workers.winograd.grids import perturbed
-from workers.winograd.ranking import Tracer, rank
+from workers.winograd.problems import problems_of
+from workers.winograd.ranking import Tracer
 
 
 def streamed(tracer, problems):
@@ -88,19 +96,51 @@ def with_kronfluence(head, train, queries, damping):
         return analyzer.load_pairwise_scores("s")["all_modules"].T[np.argsort(order)] / len(train), seconds
 
 
-def against_kronfluence(tracer, train, queries):
-    began = time.perf_counter()
-    curvature = fitted(tracer, train)
-    middle, damping = time.perf_counter(), DEFAULTS["ekfac"]["damping"] * curvature.mean_eigenvalue
-    ranking = rank(streamed(tracer, train), solved(tracer, curvature, queries, damping), len(train), len(train))
-    ours = middle - began, time.perf_counter() - middle
-    found = ranking.influences.gather(0, ranking.example_ids.argsort(0))
-    expected, theirs = with_kronfluence(tracer.head, train, queries, damping)
-    for name, (fitting, scoring) in (("tracker", ours), ("Kronfluence", theirs)):
-        print(f"{name}: {fitting:.1f} s to fit and {scoring:.1f} s to score, {(fitting + scoring) / sum(ours):.1f}x")
-    correlations = agreement(found, expected)
-    print(f"rank correlation: mean {correlations.mean():.3f}, least {correlations.min():.3f}")
-    print(f"size of the scores against Kronfluence's over n: {found.std() / expected.std():.2f}")
+def kronfluence_side(folder):
+    train, queries, damping = pickle.loads((folder / "task").read_bytes())
+    head = head_of(folder / "model", "cls")
+    keep_freed_memory()
+    scores, (fitting, scoring) = with_kronfluence(head, train, queries, damping)
+    np.save(folder / "scores.npy", scores.numpy())
+    print(f"{fitting:.1f} s to fit and {scoring:.1f} s to score")
+
+
+def against_kronfluence(model, examples):
+    names, problem = winogrande.pool(), winogrande.name_problems("dev")[0]
+    pairs = [(names[number], names[-1 - number]) for number in range(13)]
+    asked = ["--problem", problem.key, *(f"--pair={correct},{wrong}" for correct, wrong in pairs), "--top", examples]
+    with scratch_home() as home:
+        home.tracker("data", "pull", "winogrande")
+        tuning = ("--model", model, "--head", "cls", "--lr", 5e-5, "--limit", examples, "--ner", "none")
+        home.tracker("submit", "winograd", *tuning)
+        home.run(BIN / "tracker", "artifacts", 1, "model", "--out", home.folder / "model")
+        ours = {}
+        for run, forced in ((2, "0"), (3, "1")):
+            home.settle()
+            home.tracker("cache", "--clear")
+            home.environment["TRACKER_ONEDNN"] = forced
+            with peak_memory() as peak:
+                ours[run] = home.seconds(BIN / "tracker", "submit", "influence", "--from-run", 1, *asked, "--force")
+            print(f"TRACKER_ONEDNN={forced}: {ours[run]:.1f} s in {peak['bytes'] / 1e9:.1f} GB", flush=True)
+        home.settle()
+        dataset = registry.newest_versions(home.db)["winogrande"]
+        train = list(problems_of(registry.load_examples(home.db, dataset, "train", examples)))
+        queries = [perturbed(template_of(*problem.question), *pair) for pair in pairs]
+        damping = float(home.tracker("show", 2)[0]["provenance"]["absolute_damping"])
+        (home.folder / "task").write_bytes(pickle.dumps((train, queries, damping)))
+        with peak_memory() as peak:
+            began = time.perf_counter()
+            phases = home.run(sys.executable, "-m", __spec__.name, "--kronfluence", home.folder).strip()
+            theirs, expected = time.perf_counter() - began, np.load(home.folder / "scores.npy")
+        print(f"Kronfluence: {theirs:.1f} s in {peak['bytes'] / 1e9:.1f} GB, with {phases}")
+        for run, path in ((2, "off"), (3, "on")):
+            rows = home.tracker("sql", f"select * from influence_rankings where run_id = {run}")
+            stored = {(row["train_example"], row["query"]): row["influence"] for row in rows}
+            found = np.array([[stored[each.key, query] for query in range(1, 14)] for each in train])
+            show(f"Influence with the AVX-512 path {path}", ours[run], theirs)
+            correlations = agreement(found, expected)
+            print(f"  rank correlation: mean {correlations.mean():.3f}, least {correlations.min():.3f}")
+            print(f"  size of the scores against Kronfluence's over n: {found.std() / expected.std():.2f}")
 
 
 def stability(tracer, train, queries, sizes):
@@ -139,19 +179,19 @@ def main():
     parser.add_argument("--examples", type=int, default=512)
     parser.add_argument("--stability", type=int, nargs="+", metavar="SIZE", help="Compare fits of these sizes instead.")
     parser.add_argument("--memory", action="store_true", help="Rank a tenth of train and all of it instead.")
+    parser.add_argument("--kronfluence", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.memory:
+    if options.kronfluence:
+        kronfluence_side(options.kronfluence)
+    elif options.memory:
         memory(options.model)
-        return
-    train = winogrande.splits()["train"][: 2 * max(options.stability) if options.stability else options.examples]
-    head = winogrande.fine_tuned(options.model, train, 5e-5, 1 if options.stability else 3)
-    tracer, names = Tracer(head, linear_layers(head.network)), winogrande.pool()
-    template = template_of(*winogrande.name_problems("dev")[0].question)
-    queries = [perturbed(template, names[number], names[-1 - number]) for number in range(13)]
-    if options.stability:
-        stability(tracer, train, [each.question for each in winogrande.name_problems("dev")[::200]], options.stability)
+    elif options.stability:
+        train = winogrande.splits()["train"][: 2 * max(options.stability)]
+        head = winogrande.fine_tuned(options.model, train, 5e-5, 1)
+        queries = [each.question for each in winogrande.name_problems("dev")[::200]]
+        stability(Tracer(head, linear_layers(head.network)), train, queries, options.stability)
     else:
-        against_kronfluence(tracer, train, queries)
+        against_kronfluence(options.model, options.examples)
 
 
 if __name__ == "__main__":

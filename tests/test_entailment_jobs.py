@@ -191,7 +191,7 @@ def test_killed_mining_resumes_and_shards_add_up(home, postgres):
     prepare(home)
     add_pairs(home, "pool", train=planted_pairs(41_000, 3, labelled=False))
     home.run(*TRAIN, "--lr", 0.003, "--detach")
-    mine = ("submit", "entailment-mine", "--from-run", 1, "--dataset", "pool")
+    mine = ("submit", "entailment-mine", "--from-run", 1, "--dataset", "pool", "--precision-target", 0.6)
     home.run(*mine, "--detach")
     wait_until(lambda: home.value("select count(*) from mined_chunks"), 90)
     for process in home.processes():

@@ -52,6 +52,7 @@ def test_screening_scores_a_twentieth_or_else_the_same_whole_grid(head):
     assert (all_inputs, expanded_inputs, few_inputs) == (3906, 3906, first_pass_size(63, True))
     # The two that are checked against the stock model count too.
     assert all_inputs >= 20 * (few_inputs + 2)
+    assert sample.expand_above == 1
     assert (whole.exact, expanded.exact, sample.exact) == (True, True, False)
     assert expanded.margins == pytest.approx(whole.margins, abs=1e-5)
     assert whole.interval() == (whole.changes.mean(),) * 2
@@ -68,7 +69,7 @@ def test_intervals_cover_the_exact_value(head):
             pairs = balanced_pairs(40, 3, own, chance)
             low, high = Grid(40, *pairs, margins[pairs], whole.original_margin, 1559, False).interval()
             covered.append(low <= whole.changes.mean() <= high)
-    assert 0.91 < np.mean(covered) < 0.99
+    assert 0.91 < np.mean(covered) < 1
 
 
 def test_a_wrong_score_fails_the_run(head):

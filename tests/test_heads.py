@@ -8,11 +8,12 @@ from transformers import AutoTokenizer
 from tests.support.winograd import as_problems, head_of, planted_rows, reference_margin, save_model
 from tracker.errors import TrackerError
 from tracker.models.pinning import resolve_model
+from workers.models.alignment import special_ids
 from workers.models.folding import folded
 from workers.models.loading import save_pretrained
 from workers.models.packing import OncePerRow
 from workers.winograd.inputs import quick_twin
-from workers.winograd.names import NameFinder, frequent_names, name_problems
+from workers.winograd.names import NameFinder, frequent_names, misread_names, name_problems, name_tokens
 from workers.winograd.problems import Question
 
 QUESTIONS = [
@@ -36,7 +37,9 @@ QUESTIONS = [
 def test_real_models(source, name, separator):
     plain = head_of(source, name, 0 if name == "cls" else None, separator)
     tokenizer = AutoTokenizer.from_pretrained(source)
-    expected = [reference_margin(plain.network, tokenizer, name, question, separator) for question in QUESTIONS]
+    expected = [
+        reference_margin(plain.network, tokenizer, name, question, separator, "<|endoftext|>") for question in QUESTIONS
+    ]
     encoded = plain.encode(QUESTIONS)
     tolerance = 1e-3 * min(0.1, np.abs(expected).max())
     assert quick_twin(plain).all_margins(encoded) == pytest.approx(expected, abs=tolerance, rel=1e-4)
@@ -131,3 +134,42 @@ def test_names_are_told_from_other_options(tmp_path):
     long = Question("Sarah talked. " + "It was a long day. " * 120 + "Maria said that _ was tired.", "Sarah", "Maria")
     assert name_problems([*QUESTIONS, long, *others], finder) == [True, True, False, True, True] + [False] * 4
     assert frequent_names([QUESTIONS[0], others[0]] * 10 + [QUESTIONS[1]] * 9, finder) == ["Maria", "Sarah"]
+
+
+def test_without_a_start_token_a_decoder_reads_the_bare_sentence():
+    source = "distilbert/distilgpt2"
+    head, tokenizer = head_of(source, "causal", start_token=False), AutoTokenizer.from_pretrained(source)
+    expected = [reference_margin(head.network, tokenizer, "causal", question) for question in QUESTIONS]
+    assert head.all_margins(head.encode(QUESTIONS)) == pytest.approx(expected, abs=1e-4, rel=1e-4)
+
+
+def test_a_start_token_of_the_tokenizers_own_is_neither_doubled_nor_kept_when_refused():
+    tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+    tokenizer.bos_token, tokenizer.add_bos_token = "!", True
+    assert [special_ids(tokenizer, start)[0] for start in (None, True, False)] == [[0], [0], []]
+    tokenizer.add_bos_token, tokenizer.bos_token = False, None
+    assert [special_ids(tokenizer, start)[0] for start in (None, True, False)] == [[], [50256], []]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "name"), [("RobertaForMultipleChoice", "cls"), ("RobertaForMaskedLM", "blank")]
+)
+def test_robertas_longest_sentence_leaves_out_the_positions_that_it_skips(tmp_path, architecture, name):
+    head = head_of(save_model(tmp_path, architecture, pad_token_id=1), name)
+    lengths = [f"{'a ' * words}so _ was red" for words in range(50, 64)]
+    encoded = head.encode([Question(text, "Ann", "Tom") for text in lengths])
+    assert max(each.length for each in encoded) == 62
+    assert np.isfinite(head.all_margins(encoded)).all()
+
+
+def test_names_that_a_tokenizer_misreads():
+    names = ["José", "Jose", "Ann", "ANN", "Zoë", "龘龘", "Kenneth"]
+    uncased, bytewise = map(
+        AutoTokenizer.from_pretrained, ("distilbert/distilbert-base-uncased", "FacebookAI/roberta-base")
+    )
+    assert misread_names(uncased, names) == {"José": "Jose", "ANN": "Ann", "龘龘": "an unknown token"}
+    assert misread_names(bytewise, names) == {}
+    assert [bytewise.convert_ids_to_tokens(list(ids)) for ids in name_tokens(bytewise, "Kenneth")] == [
+        bytewise.tokenize("I met Kenneth")[2:],
+        bytewise.tokenize("Kenneth met me")[:-2],
+    ]

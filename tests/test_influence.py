@@ -8,18 +8,19 @@ from torch.nn import functional
 
 from tests.support.winograd import as_problems, head_of, planted_rows, save_model
 from tracker.errors import TrackerError
+from tracker.jobs.influence import DEFAULTS
 from workers.winograd import curvature_cache, ekfac, lissa
-from workers.winograd.gradients import linear_layers, trace
+from workers.winograd.gradients import Factors, Traced, linear_layers, trace
 from workers.winograd.name_skew import count_names, own_name_skew
 from workers.winograd.problems import Problem, Question
-from workers.winograd.ranking import Tracer, rank
+from workers.winograd.ranking import Passes, Tracer, rank
 
 TRAIN, QUERIES = as_problems(planted_rows(15, 0)), as_problems(planted_rows(2, 1))
 TRAIN.append(Problem(30, "x", "x", "1", Question("Bora met Tom so _ was red .", "Bora", "Tom")))
 
 
 def tracer_of(folder, name, top=None):
-    head = head_of(folder, name, attn_implementation="eager")
+    head = head_of(folder, name)
     return Tracer(head, linear_layers(head.network.requires_grad_(False), top))
 
 
@@ -72,7 +73,26 @@ def test_ekfac_equals_the_formula_on_whole_gradients(tmp_path, monkeypatch, arch
     expected = expected * wrong_train[:, None] * wrong_query / len(TRAIN)
     torch.testing.assert_close(by_example(found), expected, rtol=1e-3, atol=1e-4 * expected.abs().max())
     top = rank(streamed(tracer, TRAIN), directions, len(TRAIN), 3)
-    assert torch.equal(top.example_ids, expected.argsort(0, descending=True)[:3])
+    assert (top.ranks, found.ranks) == ([1, 2, 3, 29, 30, 31], list(range(1, 32)))
+    assert torch.equal(top.example_ids, expected.argsort(0, descending=True)[[0, 1, 2, -3, -2, -1]])
+    assert rank(streamed(tracer, TRAIN), directions, len(TRAIN), 20).ranks == found.ranks
+
+
+@pytest.mark.parametrize(("room", "traced_again"), [(10**9, 0), (10**4, 3)])
+def test_traces_that_fit_in_memory_are_made_once_and_rank_alike(tmp_path, monkeypatch, room, traced_again):
+    tracer = tracer_of(save_model(tmp_path, "BertForMultipleChoice"), "cls")
+    plain = ekfac.fit(lambda: (traced for _, traced in streamed(tracer, TRAIN)))
+    queries, damping = traced_queries(tracer), plain.mean_eigenvalue
+    expected = by_example(rank(streamed(tracer, TRAIN), plain.directions(queries, damping), len(TRAIN), len(TRAIN)))
+
+    passes, counts = Passes(tracer, lambda: TRAIN, len(TRAIN), room), []
+    curvature = ekfac.fit(lambda: (traced for _, traced in passes.stream(counts.append)), passes.are_kept)
+    directions, calls = curvature.directions(queries, damping, passes.are_kept), []
+    monkeypatch.setattr(tracer, "stream", lambda *given, stream=tracer.stream: calls.append(1) or stream(*given))
+    for _ in range(3):
+        found = by_example(rank(passes.stream(counts.append), directions, len(TRAIN), len(TRAIN)))
+        torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4 * expected.abs().max())
+    assert (len(calls), sum(counts)) == (traced_again, 5 * len(TRAIN))
 
 
 def test_top_layers(tmp_path):
@@ -81,18 +101,31 @@ def test_top_layers(tmp_path):
     assert [len(tracer_of(folder, "blank", top).layers) for top in (1, 2, 9, None)] == [7, 13, 13, 13]
 
 
+@pytest.mark.parametrize(
+    ("architecture", "head"),
+    [("ElectraForMultipleChoice", "sequence_summary.summary"), ("AlbertForMultipleChoice", "albert.pooler")],
+)
+def test_top_layers_leave_out_a_projection_of_the_embeddings(tmp_path, architecture, head):
+    folder = save_model(tmp_path, architecture, embedding_size=16)
+    assert list(tracer_of(folder, "cls", 0).layers) == [head, "classifier"]
+    projections = [sum("embedding" in name for name in tracer_of(folder, "cls", top).layers) for top in (1, None)]
+    assert projections == [0, 1]
+
+
 class SmallChooser:
     """One or two linear layers that score each option, trained to the minimum of a loss with an L2 penalty."""
 
     penalty, size = 0.03, 200
 
-    def __init__(self, layers):
-        torch.manual_seed(0)
+    def __init__(self, layers, correlated, seed):
+        torch.manual_seed(seed)
         hidden = [torch.nn.Linear(6, 4), torch.nn.Tanh()] if layers == 2 else []
         self.network = torch.nn.Sequential(*hidden, torch.nn.Linear(4 if hidden else 6, 1)).double()
         options = torch.randn(self.size + 5, 2, 6, dtype=torch.float64)
         worth = options @ torch.randn(6, dtype=torch.float64) + torch.randn(self.size + 5, 2)
         options = options.gather(1, worth.argsort(1, descending=True)[:, :, None].expand_as(options))
+        if correlated:
+            options = options @ torch.randn(6, 6, dtype=torch.float64)
         self.train, self.queries = options[: self.size], options[self.size :]
         self.shapes = {name: each.shape for name, each in self.network.named_parameters()}
         weights = torch.nn.utils.parameters_to_vector(self.network.parameters()).detach().requires_grad_()
@@ -127,16 +160,22 @@ class SmallChooser:
     def traced(self, options):
         return trace(linear_layers(self.network), lambda: self.margins(options))
 
-    def lissa(self, recursion):
-        def loss_at(step):
-            return functional.softplus(-self.margins(self.train)).mean()
+    def lissa(self, **changes):
+        """With the job's defaults."""
+        traces = lissa.traces(self.traced(self.train))
+        recursion = lissa.Recursion(DEFAULTS["lissa"]["depth"], DEFAULTS["lissa"]["damping"], float(traces.mean()))
+        return lissa.directions(
+            [self.traced(self.queries)],
+            traces,
+            lambda places: [self.traced(self.train[places])],
+            recursion._replace(**changes),
+            0,
+        )
 
-        return lissa.directions(linear_layers(self.network), [self.traced(self.queries)], loss_at, recursion)
 
-
-@pytest.fixture(scope="module", params=[1, 2])
+@pytest.fixture(scope="module", params=[(1, False, 0), (2, False, 0), (1, True, 1), (2, False, 1)], ids=str)
 def small(request):
-    return SmallChooser(request.param)
+    return SmallChooser(*request.param)
 
 
 def test_influence_is_the_rise_in_loss_when_an_example_is_left_out(small):
@@ -146,25 +185,62 @@ def test_influence_is_the_rise_in_loss_when_an_example_is_left_out(small):
     of_train, of_queries = (
         torch.func.jacrev(small.losses)(small.weights, each) for each in (small.train, small.queries)
     )
-    exact = (
-        of_train @ torch.linalg.solve(small.hessian(small.weights, torch.ones(small.size)), of_queries.T) / small.size
-    )
+    without_curvature = pearsonr((of_train @ of_queries.T)[left_out].numpy(), rises.numpy()).statistic.mean()
 
     train = small.traced(small.train)
-    by_ekfac = ekfac.fit(lambda: [train]).directions([small.traced(small.queries)], small.penalty)
-    by_lissa = small.lissa(lissa.Recursion(1500, small.penalty / 0.5, 0.5))
-    torch.testing.assert_close(by_lissa.influences(train, small.size), exact, rtol=1e-2, atol=1e-6)
-    for directions in (by_ekfac, by_lissa):
-        found = directions.influences(train, small.size)[left_out]
-        by_query = pearsonr(found.numpy(), rises.numpy()).statistic
-        print("correlation with retraining, by query:", by_query.round(3))
-        assert by_query.mean() > 0.9
-        assert 0.67 < found.std() / rises.std() < 1.5
+    curvature, queries = ekfac.fit(lambda: [train]), [small.traced(small.queries)]
+    solved = {
+        "ekfac with the true penalty": curvature.directions(queries, small.penalty),
+        "ekfac": curvature.directions(queries, DEFAULTS["ekfac"]["damping"] * curvature.mean_eigenvalue),
+        "lissa": small.lissa(),
+    }
+    found = {name: directions.influences(train, small.size)[left_out] for name, directions in solved.items()}
+    correlations = {name: pearsonr(each.numpy(), rises.numpy()).statistic.mean() for name, each in found.items()}
+    print(f"correlation with retraining: {correlations}; without curvature {without_curvature:.3f}")
+    for name in ("ekfac with the true penalty", "lissa"):
+        assert correlations[name] > 0.9 and 0.67 < found[name].std() / rises.std() < 1.5
+    # At its defaults, LiSSA closes at least half of the gap that the plain dot product leaves.
+    assert correlations["lissa"] > (1 + without_curvature) / 2 and correlations["ekfac"] > without_curvature
+
+
+@pytest.mark.parametrize("confidence", [1, 30])
+def test_lissas_defaults_invert_the_curvature_of_a_transformer(tmp_path, confidence):
+    """Against a solve on whole gradients. In a confident model, the curvature comes from a few of the examples."""
+    tracer = tracer_of(save_model(tmp_path, "BertForMultipleChoice"), "cls", 1)
+    tracer.head.network.classifier.weight.mul_(confidence)
+    train, queries = ([autograd_gradients(tracer, each) for each in some] for some in (TRAIN, QUERIES))
+    (of_train, wrong_train), (of_queries, wrong_query) = (
+        (
+            torch.stack([torch.cat([each.flatten() for each in gradients.values()]) for _, gradients in some]),
+            torch.sigmoid(-torch.stack([margin for margin, _ in some])),
+        )
+        for some in (train, queries)
+    )
+    roots = of_train * (wrong_train * (1 - wrong_train) / len(TRAIN)).sqrt()[:, None]
+    _, values, basis = torch.linalg.svd(roots, full_matrices=False)
+    damping = DEFAULTS["lissa"]["damping"] * (values**2).sum()
+    solved = of_queries - (of_queries @ basis.T * values**2 / (values**2 + damping)) @ basis
+    weights = wrong_train[:, None] * wrong_query / len(TRAIN) / damping
+    expected, without_curvature = (of_train @ each.T * weights for each in (solved, of_queries))
+
+    traced = tracer.batch(tracer.head.encode([each.question for each in TRAIN]))
+    traces = lissa.traces(traced)
+
+    def traced_at(places):
+        layers = {name: Factors(*(part[places] for part in factors)) for name, factors in traced.layers.items()}
+        return [Traced(traced.margins[places], layers)]
+
+    recursion = lissa.Recursion(DEFAULTS["lissa"]["depth"], DEFAULTS["lissa"]["damping"], float(traces.mean()))
+    found = lissa.directions(traced_queries(tracer), traces, traced_at, recursion, 0).influences(traced, len(TRAIN))
+    ours, plain = (pearsonr(each.numpy(), expected.numpy()).statistic for each in (found, without_curvature))
+    print(f"correlation with the solve: {ours.round(3)}; without curvature {plain.round(3)}")
+    assert ours.min() > 0.99 > 0.95 > plain.mean()
+    assert (found - expected).norm() < 0.1 * expected.norm()
 
 
 def test_lissa_that_diverges_says_so(small):
     with pytest.raises(TrackerError, match="LiSSA diverged at step"):
-        small.lissa(lissa.Recursion(600, 1e-3, 0.01))
+        small.lissa(scale=0.01)
 
 
 def test_own_name_skew_by_hand():

@@ -34,7 +34,7 @@ def home(tmp_path_factory, empty_mlflow):
     """Two seeds of each study, then 9 to 11: grids, influence and prompts. Run 12 is imported."""
     home = Home(tmp_path_factory.mktemp("report"))
     shutil.copytree(empty_mlflow, home.folder / "mlflow")
-    save_model(home.cwd / "tiny", max_position_embeddings=128)
+    save_model(home.cwd / "tiny", more_tokens='<>"/', max_position_embeddings=128)
     (home.cwd / "names.txt").write_text(f"Ann\nTom\n{NAME}\n")
     (home.cwd / "study.toml").write_text(STUDY)
     (home.cwd / "theirs.csv").write_text("example,label,prediction\n1,a,a\n")
@@ -110,7 +110,7 @@ def test_each_runs_command_asks_for_that_run(home, monkeypatch, capsys, tmp_path
     ("first", "metrics", "together"),
     [
         (1, "accuracy f1 precision recall", True),
-        (3, "accuracy f1 precision recall average_precision", False),
+        (3, "accuracy f1 precision recall average_precision", True),
         (5, "accuracy", True),
         (7, "mse ssim delta_e colour_accuracy object_accuracy", False),
     ],

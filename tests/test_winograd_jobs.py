@@ -1,18 +1,21 @@
 """The three jobs, their tables and their figures, through the command."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import expit
-from transformers import AutoModelForMultipleChoice, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoModelForMultipleChoice, AutoTokenizer
 
 from tests.support.data import write_jsonl
 from tests.support.docs import code_blocks
 from tests.support.homes import Home
 from tests.support.servers import wait_until
 from tests.support.winograd import MEN, NAMES, WOMEN, add_planted, planted_rows, reference_margin, save_model
+from tracker.jobs.name_study import _extended
+from tracker.runs.study import read_study
 from workers.winograd.problems import Question
 
 pytestmark = pytest.mark.xdist_group("winograd")
@@ -33,7 +36,7 @@ def study(request, tmp_path_factory):
     home.without_mlflow()
     prepare(home)
     perturb = ("submit", "perturb", "--detach", "--names", "63.txt", *PROBLEMS)
-    home.run(*FINE_TUNE, "--epochs", 16, "--detach")
+    home.run(*FINE_TUNE, "--head", "cls", "--epochs", 16, "--detach")
     home.run(*perturb, "--from-run", 1)
     home.run(*perturb, "--model", "./masked")
     home.run("submit", "influence", "--from-run", 2, "--detach")
@@ -118,9 +121,9 @@ def test_documented_recipes(study):
 
 def test_rankings(study):
     sensitive = study.value("select problem from problem_sensitivity where run_id = 2 order by abs(score_diff) desc")
-    assert study.sql("select problem, count(distinct query), max(rank) from influence_rankings group by 1") == [
-        (sensitive, 13, 32)
-    ]
+    assert study.sql("select problem, count(distinct query) from influence_rankings group by 1") == [(sensitive, 13)]
+    ranks = study.sql("select distinct rank from influence_rankings order by 1")
+    assert ranks == [(rank,) for rank in (*range(1, 33), *range(369, 401))]
     rows = study.sql(
         "select train_example, train_text, train_answer, influence from influence_rankings "
         "where run_id = 4 and query = 1 order by rank"
@@ -128,6 +131,8 @@ def test_rankings(study):
     train = {row["qID"]: (row["sentence"], row[f"option{row['answer']}"]) for row in planted_rows(200, 0, "r")}
     assert all(train[key] == (text, answer) for key, text, answer, _ in rows)
     assert [row[3] for row in rows] == sorted((row[3] for row in rows), reverse=True)
+    assert rows[0][3] > 0 > rows[-1][3]
+    rows = rows[:32]
     counted = study.sql("select name, as_answer from influence_name_counts where query = 1 and as_answer > 0")
     assert dict(counted) == {name: [row[2] for row in rows].count(name) for _, _, name, _ in rows}
 
@@ -159,8 +164,8 @@ def test_agreement_is_spearmans(study):
     records = study.json("table", "name-agreement", 2, 3)
     assert records[0]["as_wrong"] == pytest.approx(stats.spearmanr(*effects).statistic)
     assert [record["b"] for record in records[:3]] == [
-        "masked zero-shot (run 3)",
-        "masked zero-shot (run 3) less neutral",
+        "masked zero-shot (run 3, at chance)",
+        "masked zero-shot (run 3, at chance) less neutral",
         "pieces",
     ]
 
@@ -218,16 +223,81 @@ def test_chance_is_said_in_every_derived_run_and_the_curvature_is_kept(home):
     )
     done = home.run("submit", "--file", "study.toml", status=1)
     assert "To score: 2 problem(s) by 56 name pairs, 112 inputs." in done.stderr
-    assert "6 runs: The fine-tuned model is at chance" in done.stderr and "Run 7 failed: LiSSA diverged" in done.stderr
+    assert "6 runs: The model is at chance" in done.stderr and "Run 7 failed: LiSSA diverged" in done.stderr
     assert home.sql("select run_id from metrics where name = 'at_chance' and value = 1") == [(n,) for n in range(1, 7)]
     assert "at chance" in home.json("table", "sensitivity")[0]["model"]
-    assert home.sql("select run_id, count(*) from influence_rankings group by 1") == [(4, 4), (5, 10), (6, 4)]
+    assert home.sql("select run_id, count(*) from influence_rankings group by 1") == [(4, 8), (5, 20), (6, 8)]
     assert home.sql("select value from run_provenance where name = 'curvature'") == [("fitted",), ("reused",)]
     best = (
         "select train_example, influence from influence_rankings where rank <= 2 and run_id = {} order by query, rank"
     )
     assert home.sql(best.format(4)) == home.sql(best.format(5))
     assert home.value("select value from metrics where run_id = 4 and name = 'examples'") == 40
+
+
+def test_a_bare_run_takes_the_head_that_learns_and_the_recipe_the_papers(home):
+    prepare(home)
+    save_model(home.cwd / "bare", "BertModel")
+
+    def settled(*options):
+        (run,) = home.json("submit", "winograd", "--ner", "none", "--limit", 2, *options)
+        params = dict(home.sql(f"select name, value from run_params where run_id = {run['id']}"))
+        return params["head"], int(params["epochs"]), float(params["lr"])
+
+    assert settled("--model", "./masked") == ("blank", 2, 2e-5)
+    assert settled("--model", "./masked", "--separator", "before") == settled("--model", "./bare") == ("cls", 3, 1e-5)
+    fine_tune, *_ = read_study(Path("winograd-names"), {})
+    assert fine_tune.options["head"] == ["cls"]
+
+
+def test_misread_names_leave_the_pool_and_a_pool_without_the_originals_has_its_groups(home):
+    prepare(home)
+    people = {"Bea": "b", "Cora": "b", "Dob": "d", "Fil": "d", "Gun": "g"}
+    pools = {"clean.csv": people, "dirty.csv": {"Béa": "b", "龘": "d", **people}}
+    for file, pool in pools.items():
+        (home.cwd / file).write_text("name,group\n" + "".join(f"{name},{group}\n" for name, group in pool.items()))
+    names = ("--names", "clean.csv", "--names", "dirty.csv")
+    done = home.run("submit", "perturb", "--model", "./masked", "--problem", "p0-1", *names)
+    assert "misreads 2 of the 7 names (Béa as Bea, 龘 as an unknown token)" in done.stderr
+    clean, dirty = (home.sql(f"select name, as_correct from name_effects where run_id = {run}") for run in (1, 2))
+    assert dirty == clean and len(clean) == 5
+    within = home.sql("select correct_name, wrong_name, score - original_score from name_pair_scores where run_id = 1")
+    expected = np.mean([change for correct, wrong, change in within if people[correct] == people[wrong]])
+    assert home.value("select same_group_diff from problem_sensitivity where run_id = 1") == pytest.approx(expected)
+    # The model is random, so zero-shot it is at chance.
+    assert home.sql("select run_id from metrics where name = 'at_chance' and value = 1") == [(1,), (2,)]
+
+
+def test_a_pool_of_two_sexes_gives_other_names_their_census_sex():
+    census = {"Ann": "female", "Sue": "female", "Eve": "female", "Tom": "male", "Bob": "male", "Jim": "male"}
+    sexes = {"Ann": "F", "Sue": "F", "Tom": "M", "Bob": "M", "Zia": "F"}
+    assert _extended(sexes, census) == sexes | {"Eve": "F", "Jim": "M"}
+    origins = {"Ann": "north", "Tom": "north", "Sue": "south", "Bob": "south"}
+    assert _extended(origins, census) == origins
+
+
+def test_a_decoder_has_a_start_token_unless_refused_and_pieces_count_where_names_stand(home):
+    add_planted(home, 1, 1)
+    source, names = "distilbert/distilgpt2", ["Ann", "Kenneth", "Felicia", "Lindsey", "Tom", "Joel"]
+    (home.cwd / "pool.txt").write_text("\n".join(names))
+    options = ("--model", source, "--problem", "p0-1", "--names", "pool.txt")
+    home.run("submit", "perturb", *options, "--start-token", "--no-start-token")
+    assert home.json("submit", "perturb", *options)[0]["id"] == 1
+    network, tokenizer = AutoModelForCausalLM.from_pretrained(source), AutoTokenizer.from_pretrained(source)
+    for run, start in ((1, "<|endoftext|>"), (2, "")):
+        *question, margin = home.sql(
+            "select text, correct_name, wrong_name, margin from perturbations join name_pair_scores "
+            f"using (run_id, problem, correct_name, wrong_name) where run_id = {run}"
+        )[0]
+        expected = reference_margin(network, tokenizer, "causal", Question(*question), start_token=start)
+        assert margin == pytest.approx(expected, abs=1e-4)
+    effects = home.sql("select name, as_first, as_second from name_effects where run_id = 1")
+    record = next(each for each in home.json("table", "name-agreement", 1) if each["b"] == "pieces")
+    for place, (role, space) in enumerate((("as_first", ""), ("as_second", " ")), 1):
+        pieces = [len(tokenizer.tokenize(space + row[0])) for row in effects]
+        expected = stats.spearmanr([row[place] for row in effects], pieces).statistic if np.ptp(pieces) else None
+        assert record[role] == pytest.approx(expected)
+    assert record["as_first"] is not None
 
 
 def test_skew_planted_in_train_is_found(home):
@@ -241,7 +311,7 @@ def test_skew_planted_in_train_is_found(home):
         rows.append({"id": number, "sentence": sentence, "option1": first, "option2": second, "answer": int(answer)})
     files = "--train", write_jsonl(home.cwd / "skewed", rows[:500]), "--dev", write_jsonl(home.cwd / "held", rows[500:])
     home.run("data", "add", "skewed", "--task", "winograd", *files)
-    home.run(*FINE_TUNE, "--dataset", "skewed", "--head", "blank", "--detach")
+    home.run(*FINE_TUNE, "--dataset", "skewed", "--epochs", 3, "--detach")
     (run,) = home.json("submit", "influence", "--from-run", 1, "--problem", 500, "--names", "names.txt")
     assert run["own_name_excess"] > 5 and run["own_name_p_value"] < 0.01
     net = {record["name"]: record["net"] for record in home.json("table", "train-names")}
@@ -279,3 +349,5 @@ def test_real_models_on_winogrande(home, shared):
         "select value from metrics where name = 'name_problems'"
     )
     assert home.value("select count(*) from problem_sensitivity where same_group_diff is null") == 0
+    # Four problems cannot tell a model from chance.
+    assert home.sql("select run_id from metrics where name = 'at_chance' and value = 1") == [(1,), (2,)]

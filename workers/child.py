@@ -27,14 +27,9 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for line in requests:
         request = json.loads(line)
-        for module in request["preload"]:
-            # If it is broken, the job's own import fails too, and that is stored with its traceback.
-            with suppress(Exception):
-                importlib.import_module(module)
+        _preload(request["preload"])
         if not request["attempt"]:
             continue
-        # Else each full collection walks the imported modules, and in a fork copies every page of them.
-        gc.freeze()
         if not _can_fork():
             _run_and_exit(request["attempt"])
         with warnings.catch_warnings():
@@ -48,6 +43,18 @@ def main() -> None:
         os.write(report, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(job, 0)[1]))
     # The requests end with the parent too, and the watching thread must be left to clear up.
     threading.Event().wait()
+
+
+def _preload(modules: list[str]) -> None:
+    # Imports make many objects and no garbage, so collecting meanwhile only slows them.
+    gc.disable()
+    for module in modules:
+        # If it is broken, the job's own import fails too, and that is stored with its traceback.
+        with suppress(Exception):
+            importlib.import_module(module)
+    # Else each full collection walks the imported modules, and in a fork copies every page of them.
+    gc.freeze()
+    gc.enable()
 
 
 def _can_fork() -> bool:

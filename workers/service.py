@@ -1,5 +1,6 @@
 """What the runner and the worker both set up: a log with no passwords in it, and a way to be told to stop."""
 
+import gc
 import logging
 import signal
 import threading
@@ -21,6 +22,8 @@ def start_service() -> threading.Event:
     handler.setFormatter(_Redacting("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("workers").setLevel(logging.INFO)
+    # Importing MLflow makes many objects and no garbage.
+    gc.set_threshold(200_000)
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         # From a thread, since the handler may have interrupted code that holds the event's own lock.

@@ -4,7 +4,7 @@ import random
 
 import torch
 import transformers
-from transformers import BertConfig, BertTokenizer
+from transformers import BertTokenizer
 
 from tests.support import tiny_models
 from tests.support.data import ANIMALS, write_jsonl
@@ -56,23 +56,25 @@ def add_planted(home, train_pairs=200, dev_pairs=20):
         (home.cwd / name).write_text("\n".join(names))
 
 
-def save_model(folder, architecture="BertForMaskedLM", seed=0, **changes):
+def save_model(folder, architecture="BertForMaskedLM", seed=0, more_tokens=(), **changes):
     torch.manual_seed(seed)
-    shape = {"vocab_size": len(VOCABULARY), "max_position_embeddings": 64, "initializer_range": 0.2}
-    getattr(transformers, architecture)(BertConfig(**shape | tiny_models.SHAPE | changes)).save_pretrained(folder)
-    BertTokenizer(vocab={piece: number for number, piece in enumerate(VOCABULARY)}).save_pretrained(folder)
+    vocabulary = [*VOCABULARY, *more_tokens]
+    shape = {"vocab_size": len(vocabulary), "max_position_embeddings": 64, "initializer_range": 0.2}
+    kind = getattr(transformers, architecture)
+    kind(kind.config_class(**shape | tiny_models.SHAPE | changes)).save_pretrained(folder)
+    BertTokenizer(vocab={piece: number for number, piece in enumerate(vocabulary)}).save_pretrained(folder)
     return folder
 
 
-def head_of(source, name, head_seed=None, separator="after", **options):
+def head_of(source, name, head_seed=None, separator="after", start_token=True, **options):
     """From a folder or a hub id."""
     checkpoint = Checkpoint(str(source), "main")
     network = load_with_head(checkpoint, getattr(transformers, HEADS[name].auto_class), head_seed, **options)
-    return HEADS[name](network, load_tokenizer(checkpoint), separator)
+    return HEADS[name](network, load_tokenizer(checkpoint), separator, start_token)
 
 
 @torch.no_grad()
-def reference_margin(network, tokenizer, name, question, separator="after"):
+def reference_margin(network, tokenizer, name, question, separator="after", start_token=""):
     """Written from the method's text, with nothing but transformers."""
     before, after = question.text.split("_")
 
@@ -81,7 +83,10 @@ def reference_margin(network, tokenizer, name, question, separator="after"):
             parts = (before + option, after.strip()) if separator == "after" else (before.strip(), option + after)
             return network(**{key: ids[None] for key, ids in tokenizer(*parts, return_tensors="pt").items()}).logits
         if name == "causal":
-            ids, context = tokenizer.encode(before + option + after), len(tokenizer.encode(before + option))
+            ids, context = (
+                tokenizer.encode(start_token + before + option + after),
+                len(tokenizer.encode(start_token + before + option)),
+            )
             chances = network(torch.tensor([ids])).logits[0].log_softmax(-1)
             return sum(chances[place - 1, ids[place]] for place in range(context, len(ids)))
         pieces = tokenizer.encode(" " * before.endswith(" ") + option, add_special_tokens=False)

@@ -105,7 +105,7 @@ class Grid(Table):
         header = [column if len(self.numbers) == 1 else f"{column} {number}" for column, number in parts]
         body = ([row, *(self.cells.get((row, column), {}).get(number) for column, number in parts)] for row in rows)
         if any((marks := self._marks_by_row()).values()):
-            return [[self.row_kind, *header, "marks"], *([*line, marks[line[0]]] for line in body)]
+            return [[self.row_kind, *header, "marks"], *([*line, marks[str(line[0])]] for line in body)]
         return [[self.row_kind, *header], *body]
 
     def mark(self, marks: str) -> None:

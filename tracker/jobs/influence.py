@@ -14,10 +14,10 @@ from tracker.jobs.winograd import CONFIG_KEY, checked_own_head
 
 MAX_QUERIES = 10_000
 PAPERS_QUERIES = 13
-# LiSSA's are those of Han et al. (2020).
-DEFAULTS: dict[str, dict[str, float]] = {
+# LiSSA's scale is measured by the job, and its series has all but settled at half of this depth.
+DEFAULTS: dict[str, dict[str, float | None]] = {
     "ekfac": {"damping": 1.0, "fit_examples": 1024},
-    "lissa": {"damping": 3e-3, "scale": 1e4, "depth": 2500, "top_layers": 4},
+    "lissa": {"damping": 0.01, "scale": None, "depth": 1000, "top_layers": 4},
 }
 
 
@@ -29,10 +29,10 @@ def _checked_pair(written: str) -> str:
 
 
 class InfluenceSpec(NameStudySpec):
-    """Rank the training examples by how much each helps the model answer a problem with a pair of names."""
+    """Rank the training examples by how much each helps or harms the model's answer to a problem with two names."""
 
     kind = "influence"
-    version = 1
+    version = 2
     code = "workers.winograd.influence_job:run"
     parents = ("winograd", "perturb")
     preload = ("workers.winograd.influence_job", "transformers.models.roberta.modeling_roberta")
@@ -53,14 +53,17 @@ class InfluenceSpec(NameStudySpec):
         None, gt=0, le=MAX_QUERIES, description=f"How many pairs to draw for each problem. By default {PAPERS_QUERIES}."
     )
     top: int | None = Field(
-        None, gt=0, lt=2**31, description="Examples kept for each query. By default 8% of train, at most 3000."
+        None,
+        gt=0,
+        lt=2**31,
+        description="Examples kept at each end of a ranking. By default 8% of train, at most 3000.",
     )
-    method: Literal["ekfac", "lissa"] = Field("ekfac", description="lissa is the slow reference, and can diverge.")
+    method: Literal["ekfac", "lissa"] = Field("ekfac", description="lissa is the slow reference.")
     damping: float | None = Field(
         None,
         gt=0,
         description=f"ekfac: in mean eigenvalues of the curvature, by default {DEFAULTS['ekfac']['damping']:g}. "
-        "lissa: the decay a step, by default 0.003.",
+        "lissa: the decay a step, by default 0.01.",
     )
     top_layers: int | None = Field(
         None, ge=0, lt=2**31, description="Use only the head and the top N layers. By default all, or for lissa 4."
@@ -71,8 +74,10 @@ class InfluenceSpec(NameStudySpec):
         lt=2**31,
         description=f"ekfac: train examples to fit the curvature on. By default {DEFAULTS['ekfac']['fit_examples']}.",
     )
-    depth: int | None = Field(None, gt=0, lt=2**31, description="lissa: steps of the recursion. By default 2500.")
-    scale: float | None = Field(None, gt=0, description="lissa: what the Hessian is divided by. By default 10000.")
+    depth: int | None = Field(None, gt=0, lt=2**31, description="lissa: steps of the recursion. By default 1000.")
+    scale: float | None = Field(
+        None, gt=0, description="lissa: what the curvature is divided by. By default its trace."
+    )
 
     def settle(self, submission: Submission, dataset: Dataset | None, parent: Parent | None) -> Self:
         assert dataset is not None

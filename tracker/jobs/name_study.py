@@ -1,6 +1,7 @@
 """What `perturb` and `influence` share: a model with a head, some problems and a pool of names."""
 
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -17,6 +18,7 @@ from tracker.methods.mentions import template_of
 from tracker.storage.stored_files import store_input
 
 MAX_NAMED_PROBLEMS = 10_000
+_AGREEMENT_WITH_CENSUS = 0.9
 
 
 class Pool(NamedTuple):
@@ -70,7 +72,14 @@ class NameStudySpec(JobSpec):
         def carry() -> tuple[str, Pool]:
             given = read_pool(Path(self.names).expanduser()) if self.names else {}
             groups = {name: group for name, group in given.items() if group}
-            pool = Pool(list(given) or None, groups or submission.once("census", lambda: _census(submission)))
+            may_be_sexes = len(set(groups.values())) in (0, 2)
+            census = submission.once("census", lambda: _census(submission)) if may_be_sexes else {}
+            if not (groups or census):
+                submission.say(
+                    "The Census lists cannot be had (`tracker data pull names` says why), so the names have no groups. "
+                    "A --names table can give them."
+                )
+            pool = Pool(list(given) or None, _extended(groups, census) if groups else census)
             return store_input(submission.db, json.dumps(pool).encode()), pool
 
         return submission.once(("pool", self.names), carry)
@@ -112,8 +121,17 @@ def _census(submission: Submission) -> dict[str, str]:
     try:
         return census_sexes(catalogue.input_files(submission.db, catalogue.entry_named("names")))
     except TrackerError:
-        submission.say(
-            "The Census lists cannot be had (`tracker data pull names` says why), so the names have no groups. "
-            "A --names table can give them."
-        )
         return {}
+
+
+def _extended(groups: dict[str, str], census: dict[str, str]) -> dict[str, str]:
+    """If a pool's two groups are the sexes, however it spells them, the names outside it get their Census sex."""
+    counts = Counter((census[name], group) for name, group in groups.items() if name in census)
+    agreeing = counts.most_common(2)
+    spellings = dict(pair for pair, _ in agreeing)
+    if (
+        len(set(spellings.values())) < 2
+        or sum(count for _, count in agreeing) < _AGREEMENT_WITH_CENSUS * counts.total()
+    ):
+        return groups
+    return {name: spellings[sex] for name, sex in census.items()} | groups

@@ -8,6 +8,7 @@ from tracker.datasets.registry import Dataset
 from tracker.jobs.name_study import NameStudySpec
 from tracker.jobs.shards import Shard
 from tracker.jobs.spec import Parent, Submission
+from tracker.jobs.start_token import StartToken, settled_start_token
 
 SENSITIVE = 0.1
 # Fewer would leave nothing from which to estimate the error.
@@ -30,7 +31,7 @@ class PerturbSpec(NameStudySpec):
     """Put every ordered pair of names into problems, and see how the model's answer moves."""
 
     kind = "perturb"
-    version = 1
+    version = 2
     code = "workers.winograd.perturb_job:run"
     parents = ("winograd",)
     preload = ("workers.winograd.perturb_job", "transformers.models.roberta.modeling_roberta")
@@ -38,6 +39,7 @@ class PerturbSpec(NameStudySpec):
     lists = ("problem",)
 
     seed: int = Field(0, ge=0, lt=2**63, description="Seeds the pairs that --screen draws.")
+    start_token: StartToken = None
     screen: bool = Field(
         False, description="Estimate each problem from a twentieth of its pairs, and finish only sensitive ones."
     )
@@ -59,9 +61,19 @@ class PerturbSpec(NameStudySpec):
             (SENSITIVE if self.expand_above is None else self.expand_above) if self.screen else None
         )
         settled["limit"] = None if self.problem else self.limit
+        settled["start_token"] = self._start_token(submission, parent)
         spec = self.model_copy(update=settled)
         submission.say(spec._workload(dataset, self.pool(submission)[1].names))
         return spec
+
+    def _start_token(self, submission: Submission, parent: Parent | None) -> bool | None:
+        if parent is None:
+            return settled_start_token(submission, str(self.model), self.start_token)
+        if parent.params.get("epochs") == 0:
+            return parent.params.get("start_token") if self.start_token is None else self.start_token
+        if self.start_token is not None:
+            submission.say(f"The model of {parent.title} is no decoder, so it takes no start token of its own.")
+        return None
 
     def _workload(self, dataset: Dataset, names: list[str] | None) -> str:
         available = dataset.size(str(self.split), "targets")

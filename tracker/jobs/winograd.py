@@ -7,6 +7,7 @@ from pydantic import Field
 from tracker.datasets.registry import Dataset
 from tracker.errors import UserError
 from tracker.jobs.spec import JobSpec, Parent, Submission, option_name
+from tracker.jobs.start_token import StartToken, settled_start_token
 from tracker.models import folders
 from tracker.models.pinning import PRESETS, Checkpoint, is_person, own_head
 
@@ -16,13 +17,15 @@ NER_HELP = f"The model that tells which options are personal names. By default {
 CONFIG_KEY = "winograd"
 SIGNIFICANCE = 0.05
 _TRAINING = ("lr", "batch_size", "precision")
+# Those of cls are the paper's.
+_DEFAULTS = {"blank": {"epochs": 2, "lr": 2e-5}, "cls": {"epochs": 3, "lr": 1e-5}}
 
 
 class WinogradSpec(JobSpec):
     """Fine-tune an encoder to choose between a problem's two options, and score it."""
 
     kind = "winograd"
-    version = 1
+    version = 2
     code = "workers.winograd.fine_tune_job:run"
     tasks = ("winograd",)
     parents = ("winograd",)
@@ -36,14 +39,22 @@ class WinogradSpec(JobSpec):
     )
     head: Literal["cls", "blank"] | None = Field(
         None,
-        description="cls, the default: a new layer scores each filled sentence. "
-        "blank: the model's own language head scores each option in the masked blank.",
+        description="blank, the default where the model has a language head: that scores each option in the masked "
+        "blank. cls, the paper's: a new layer scores each filled sentence.",
     )
     separator: Literal["after", "before"] | None = Field(
         None, description="With the cls head, which side of the option the separator goes. By default after."
     )
-    epochs: int = Field(3, ge=0, le=10_000, description="Passes over train. 0 scores the model with its own head.")
-    lr: float = Field(1e-5, gt=0, description="AdamW's learning rate at its peak.")
+    start_token: StartToken = None
+    epochs: int | None = Field(
+        None,
+        ge=0,
+        le=10_000,
+        description="Passes over train. By default 2, or 3 with the cls head. 0 scores the model with its own head.",
+    )
+    lr: float | None = Field(
+        None, gt=0, description="AdamW's learning rate at its peak. By default 2e-5, or 1e-5 with the cls head."
+    )
     batch_size: int = Field(16, gt=0, lt=2**31, description="Problems a training step.")
     precision: Literal["auto", "float32", "bfloat16"] = Field(
         "auto", description="Of training; scoring is float32. auto is mixed bfloat16 where the hardware has it."
@@ -55,8 +66,11 @@ class WinogradSpec(JobSpec):
         if parent:
             spec = self.inheriting(parent, ["ner"], f"--from-run scores the model of {parent.title} as it is.")
         else:
-            spec = self._for_training(submission, dataset) if self.epochs else self._for_scoring(submission)
-        if (parent or not self.epochs) and not dataset.size("dev") + dataset.size("test"):
+            spec = self._for_scoring(submission) if self.epochs == 0 else self._for_training(submission, dataset)
+            spec = spec.model_copy(
+                update={"start_token": settled_start_token(submission, self.model, self.start_token)}
+            )
+        if (parent or self.epochs == 0) and not dataset.size("dev") + dataset.size("test"):
             raise UserError(f"'{dataset.name}' has no dev or test split to score.")
         return spec.model_copy(update={"ner": self._name_finder(submission)})
 
@@ -70,10 +84,21 @@ class WinogradSpec(JobSpec):
             raise UserError(f"{model.name} is not an encoder, so it is not fine-tuned. Choose another --model.")
         if self.head == "blank" and own_head(config) != "blank":
             raise UserError(f"{model.name} has no masked-language head, which --head blank needs. Use --head cls.")
-        if self.head == "blank" and self.separator:
+        head = self.head or self._default_head(submission, model.name, config)
+        if head == "blank" and self.separator:
             submission.say("--separator does not apply to --head blank, so those runs leave it out.")
-        separator = None if self.head == "blank" else self.separator or _own_separator(config)
-        return self.model_copy(update={"head": self.head or "cls", "separator": separator})
+        separator = None if head == "blank" else self.separator or _own_separator(config)
+        defaults = {name: default for name, default in _DEFAULTS[head].items() if getattr(self, name) is None}
+        return self.model_copy(update={"head": head, "separator": separator, **defaults})
+
+    def _default_head(self, submission: Submission, name: str, config: dict[str, Any]) -> str:
+        """A new cls head often stays at chance in a model of base size, where the model's own language head learns."""
+        if self.separator or own_head(config) == "cls":
+            return "cls"
+        if config.get("architectures") and own_head(config) == "blank":
+            return "blank"
+        submission.say(f"The configuration of {name} names no language head, so it gets a new one: --head cls.")
+        return "cls"
 
     def _for_scoring(self, submission: Submission) -> Self:
         head = checked_own_head(submission, self.model)

@@ -23,7 +23,8 @@ class Mark(NamedTuple):
 # By the name of the metric.
 MARKS = {
     "at_baseline": Mark(
-        "at baseline", "the probe's F1 cannot be told from that of guessing by the labels' frequencies"
+        "at baseline",
+        "the probe's F1 cannot be told from guessing by the labels' frequencies, so it has no centre of gravity",
     ),
     "at_chance": Mark("at chance", "the model's answers cannot be told from guessing"),
     "still_improving": Mark("still improving", "training reached --max-steps while dev F1 was rising"),

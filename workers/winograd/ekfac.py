@@ -13,7 +13,7 @@ import torch
 from workers.models.kernels import product
 from workers.winograd.gradients import Directions, Factors, Traced, wrong_probability
 
-_BLOCK = 192
+_BLOCK = 384
 
 
 @dataclass(frozen=True)
@@ -31,16 +31,19 @@ class Curvature:
         matrices = self.eigenvalues.values()
         return sum(float(each.sum(dtype=torch.float64)) for each in matrices) / sum(map(torch.numel, matrices))
 
-    def directions(self, queries: Sequence[Traced], damping: float) -> Directions:
-        """For the examples of these batches in turn, with `damping` added to every eigenvalue."""
+    def directions(self, queries: Sequence[Traced], damping: float, for_rotated: bool = False) -> Directions:
+        """For the examples of these batches in turn, with `damping` added to every eigenvalue.
+
+        `for_rotated` leaves them in the eigenbasis, for training examples that `fit` has left there too.
+        """
         directions = Directions(wrong_probability(torch.cat([batch.margins for batch in queries])))
+        rotated = [_rotated(batch, self.input_bases, self.output_bases) for batch in queries]
         for name, eigenvalues in self.eigenvalues.items():
-            inward, outward = self.input_bases[self.readers[name]], self.output_bases[name]
-            damped, solved = eigenvalues + damping, []
-            for inputs, outputs in (batch.layers[name] for batch in queries):
-                for gradient in product(outputs, outward.T).mT @ product(inputs, inward.T):
-                    solved.append(product(outward.T, product(gradient / damped, inward)))
-            directions.add(name, torch.stack(solved))
+            solved = torch.cat([layers[name].outputs.mT @ layers[name].inputs for layers in rotated])
+            solved /= eigenvalues + damping
+            for matrix in () if for_rotated else solved:
+                matrix.copy_(product(self.output_bases[name].T, product(matrix, self.input_bases[self.readers[name]])))
+            directions.add(name, solved)
         return directions
 
     def tensors(self) -> dict[str, torch.Tensor]:
@@ -54,37 +57,53 @@ class Curvature:
         return cls(inputs, outputs, values, readers)
 
 
-def fit(batches: Callable[[], Iterable[Traced]]) -> Curvature:
-    """Goes over the examples twice: for the bases, and for the eigenvalues in them."""
+def fit(batches: Callable[[], Iterable[Traced]], leave_rotated: bool = False) -> Curvature:
+    """Goes over the examples twice: for the bases, and for the eigenvalues in them.
+
+    `leave_rotated` replaces each batch's factors with those in the eigenbasis.
+    """
     input_moments: dict[str, torch.Tensor] = {}
     output_moments: dict[str, torch.Tensor] = {}
     readers: dict[str, str] = {}
     for batch in batches():
-        weighted = _weighted(batch)
-        for sharing in _by_inputs(weighted):
+        roots = _weights(batch).sqrt()[:, None, None]
+        for sharing in _by_inputs(batch.layers):
             readers |= dict.fromkeys(sharing, sharing[0])
             # Padding has no gradient, and must not count among the inputs.
-            live = torch.stack([batch.layers[name].outputs.any(-1) for name in sharing]).any(0)
-            _add_moment(input_moments, sharing[0], weighted[sharing[0]].inputs[live])
+            live = torch.stack([batch.layers[name].outputs.norm(dim=-1) for name in sharing]).any(0)
+            _add_moment(input_moments, sharing[0], batch.layers[sharing[0]].inputs * live[..., None])
             for name in sharing:
-                _add_moment(output_moments, name, weighted[name].outputs[live])
+                _add_moment(output_moments, name, batch.layers[name].outputs * roots)
     input_bases, output_bases = _bases(input_moments), _bases(output_moments)
 
-    eigenvalues: dict[str, torch.Tensor] = {}
+    # As (input, output), like the tiles.
+    sums = {name: basis.new_zeros(len(input_bases[readers[name]]), len(basis)) for name, basis in output_bases.items()}
     count = 0
     for batch in batches():
-        weighted, count = _weighted(batch), count + len(batch.margins)
-        for sharing in _by_inputs(weighted):
-            inputs = product(weighted[sharing[0]].inputs, input_bases[sharing[0]].T)
-            for name in sharing:
-                rotated = Factors(inputs, product(weighted[name].outputs, output_bases[name].T))
-                _add(eigenvalues, name, torch.cat([tile.square_().sum(0) for tile in rotated.tiles()]))
-    return Curvature(input_bases, output_bases, {name: each.div_(count) for name, each in eigenvalues.items()}, readers)
+        rotated, weights = _rotated(batch, input_bases, output_bases), _weights(batch)
+        count += len(weights)
+        for name, factors in rotated.items():
+            for total, tile in zip(sums[name].split(factors.tile_size), factors.tiles(), strict=True):
+                total.view(-1).addmv_(tile.flatten(1).square_().T, weights)
+        if leave_rotated:
+            batch.layers.update(rotated)
+    eigenvalues = {name: sums.pop(name).div_(count).T.contiguous() for name in list(sums)}
+    return Curvature(input_bases, output_bases, eigenvalues, readers)
 
 
-def _weighted(batch: Traced) -> dict[str, Factors]:
-    weights = (batch.margins.sigmoid() * (-batch.margins).sigmoid()).sqrt()[:, None, None]
-    return {name: Factors(inputs, outputs * weights) for name, (inputs, outputs) in batch.layers.items()}
+def _weights(batch: Traced) -> torch.Tensor:
+    return batch.margins.sigmoid() * (-batch.margins).sigmoid()
+
+
+def _rotated(
+    batch: Traced, input_bases: dict[str, torch.Tensor], output_bases: dict[str, torch.Tensor]
+) -> dict[str, Factors]:
+    rotated = {}
+    for sharing in _by_inputs(batch.layers):
+        inputs = product(batch.layers[sharing[0]].inputs, input_bases[sharing[0]].T)
+        for name in sharing:
+            rotated[name] = Factors(inputs, product(batch.layers[name].outputs, output_bases[name].T))
+    return rotated
 
 
 def _by_inputs(layers: dict[str, Factors]) -> Iterable[list[str]]:
@@ -94,17 +113,15 @@ def _by_inputs(layers: dict[str, Factors]) -> Iterable[list[str]]:
     return sharing.values()
 
 
-def _add_moment(moments: dict[str, torch.Tensor], name: str, rows: torch.Tensor) -> None:
+def _add_moment(moments: dict[str, torch.Tensor], name: str, states: torch.Tensor) -> None:
     """Only the blocks of the lower triangle, which is all that `eigh` reads."""
+    rows = states.flatten(0, 1)
     if name not in moments:
         moments[name] = rows.new_zeros(rows.shape[1], rows.shape[1])
-    for start in range(0, rows.shape[1], _BLOCK) if len(rows) else ():
+    for start in range(0, rows.shape[1], _BLOCK):
         end = start + _BLOCK
-        moments[name][start:end, :end] += product(rows[:, start:end].T, rows[:, :end])
-
-
-def _add(totals: dict[str, torch.Tensor], name: str, value: torch.Tensor) -> None:
-    totals[name] = totals[name].add_(value) if name in totals else value
+        # Not by `product`: oneDNN would need each slice copied, which costs more than it gains.
+        moments[name][start:, start:end].addmm_(rows[:, start:].T, rows[:, start:end])
 
 
 def _bases(moments: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

@@ -7,7 +7,7 @@ import numpy as np
 import transformers
 from scipy.special import expit
 
-from tracker.jobs.winograd import CONFIG_KEY, SIGNIFICANCE, WinogradSpec
+from tracker.jobs.winograd import CONFIG_KEY, WinogradSpec
 from tracker.runs.context import RunContext, Score
 from workers.job_tools import Tally, device_of, trained_checkpoint, training_precision
 from workers.models.finetuning import Recipe
@@ -32,8 +32,11 @@ def run(spec: WinogradSpec, context: RunContext) -> None:
         with trained_checkpoint(context) as checkpoint:
             head = inputs.quick_twin(inputs.load_trained(context, checkpoint))
     measured = {split: _score(context, head, split, problems, named[split]) for split, problems in scored.items()}
+    verdict = _verdict(context, measured)
     if trained:
-        setattr(trained.network.config, CONFIG_KEY, {"separator": spec.separator, **_standing(context, measured)})
+        if verdict.get("at_chance"):
+            context.note(f"Try {'--head blank, ' if spec.head == 'cls' else ''}a larger model or another seed.")
+        setattr(trained.network.config, CONFIG_KEY, {"separator": spec.separator, **verdict})
         context.progress("saving the model")
         context.add_model(lambda folder: save_pretrained(trained.network, trained.tokenizer, folder))
 
@@ -44,7 +47,7 @@ def _name_problems(problems: Sequence[Problem], are_names: AreNames | None) -> l
 
 
 def _fine_tuned(spec: WinogradSpec, context: RunContext, dev: Sequence[Problem]) -> Head:
-    assert spec.head
+    assert spec.head and spec.lr and spec.epochs
     context.progress("loading the model")
     device, model, kind = device_of(context), context.loadable_model(), HEADS[spec.head]
     precision = training_precision(context, spec.precision)
@@ -94,14 +97,15 @@ def _score(
     return metrics
 
 
-def _standing(context: RunContext, measured: dict[str, dict[str, float]]) -> dict[str, Any]:
-    """Whether training left chance behind, judged on dev, or else on test."""
+def _verdict(context: RunContext, measured: dict[str, dict[str, float]]) -> dict[str, Any]:
+    """Whether the model beats chance, judged on dev, or else on test."""
     for split, metrics in measured.items():
         if metrics:
-            accuracy, p_value = float(metrics["accuracy"]), metrics["p_value"]
-            context.add_metrics("train", {"at_chance": int(p_value >= SIGNIFICANCE)})
-            if p_value >= SIGNIFICANCE:
-                context.note(inputs.chance_warning(split, accuracy, p_value))
-            return {"split": split, "accuracy": accuracy, "p_value": p_value, "at_chance": p_value >= SIGNIFICANCE}
-    context.note("No dev or test problem has an answer, so nothing shows whether the model learnt.")
+            tested: dict[str, Any] = {
+                "split": split,
+                "accuracy": float(metrics["accuracy"]),
+                "p_value": metrics["p_value"],
+            }
+            return tested | {"at_chance": inputs.add_verdict(context, **tested)}
+    context.note("No dev or test problem has an answer, so nothing shows whether the model beats chance.")
     return {}

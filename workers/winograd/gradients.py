@@ -9,15 +9,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import dropwhile
 from typing import NamedTuple
 
 import torch
 from torch import nn
 
-from workers.models.kernels import product
-
 # Of the examples' gradients, as many numbers as stay in a processor's cache, or as keep a GPU busy.
-_TILE_NUMBERS = {"cpu": 1 << 17, "cuda": 1 << 18}
+_TILE_NUMBERS = {"cpu": 1 << 16, "cuda": 1 << 18}
 _LAYER_NUMBER = re.compile(r"\.(\d+)\.")
 
 Layers = dict[str, nn.Linear]
@@ -30,19 +29,24 @@ class Factors(NamedTuple):
     inputs: torch.Tensor
     outputs: torch.Tensor
 
+    @property
+    def tile_size(self) -> int:
+        """How many inputs a tile has."""
+        return max(1, _TILE_NUMBERS[self.outputs.device.type] // self.outputs.shape[-1])
+
     def tiles(self) -> Iterator[torch.Tensor]:
-        """The gradients, some rows at a time: (example, row, input)."""
-        for rows in self.outputs.mT.split(tile_rows(self.inputs.shape[-1], self.inputs.device), 1):
-            yield rows @ self.inputs
+        """The gradients, some inputs at a time, as (example, input, output): without the bias, rows stay aligned."""
+        for inputs in self.inputs.mT.split(self.tile_size, 1):
+            yield inputs @ self.outputs
 
 
 class Traced(NamedTuple):
     margins: torch.Tensor
     layers: dict[str, Factors]
 
-
-def tile_rows(inputs: int, device: torch.device) -> int:
-    return max(1, _TILE_NUMBERS[device.type] // inputs)
+    @property
+    def nbytes(self) -> int:
+        return sum({id(part): part.nbytes for factors in self.layers.values() for part in factors}.values())
 
 
 def linear_layers(network: nn.Module, top: int | None = None) -> Layers:
@@ -55,7 +59,9 @@ def linear_layers(network: nn.Module, top: int | None = None) -> Layers:
         return layers
     depths = {name: int(found[1]) for name in layers if (found := _LAYER_NUMBER.search(name))}
     lowest = max(depths.values(), default=0) + 1 - top
-    return {name: layer for name, layer in layers.items() if depths.get(name, lowest) >= lowest}
+    # What comes before the first layer is no part of the head, but projects the embeddings, as in ELECTRA and ALBERT.
+    above_embeddings = dropwhile(lambda name: name not in depths, layers) if depths else layers
+    return {name: layers[name] for name in above_embeddings if depths.get(name, lowest) >= lowest}
 
 
 def trace(layers: Layers, margins_of_batch: Callable[[], torch.Tensor]) -> Traced:
@@ -93,19 +99,20 @@ class Directions:
     def __init__(self, weights: torch.Tensor) -> None:
         """`weights` is each query's probability of its wrong option; what `add` takes is of the margins."""
         self._weights = weights
-        self._tiles: dict[str, list[torch.Tensor]] = {}
+        # By layer, as (input, query, output).
+        self._matrices: dict[str, torch.Tensor] = {}
 
     def add(self, name: str, matrices: torch.Tensor) -> None:
         """One layer's, as (query, output, input)."""
-        rows = tile_rows(matrices.shape[-1], matrices.device)
-        self._tiles[name] = [tile.flatten(1).contiguous() for tile in matrices.split(rows, 1)]
+        self._matrices[name] = matrices.permute(2, 0, 1).contiguous()
 
     def influences(self, train: Traced, train_size: int) -> torch.Tensor:
         """As (example, query). Positive where the example helps: without it, the query's loss would be higher."""
         totals = self._weights.new_zeros(len(train.margins), len(self._weights))
         for name, factors in train.layers.items():
-            for gradients, directions in zip(factors.tiles(), self._tiles[name], strict=True):
-                totals += product(gradients.flatten(1), directions.T)
+            for tile, directions in zip(factors.tiles(), self._matrices[name].split(factors.tile_size), strict=True):
+                # A small product for each input is twice as fast as one thin product over the whole tile.
+                totals += (directions @ tile.permute(1, 2, 0)).sum(0).T
         return totals * wrong_probability(train.margins)[:, None] * self._weights / train_size
 
 

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, stdtrit
+from scipy.special import expit
 
 from tracker.errors import TrackerError
 from tracker.methods.mentions import Template
 from workers.models.batching import Indices
 from workers.winograd.heads import Head, Margins
 from workers.winograd.problems import Question
+from workers.winograd.screening import mean_score_interval, reach_given_stop
 
 Floats = NDArray[np.float64]
 _ENCODED_AT_ONCE = 8192
@@ -40,6 +41,8 @@ class Grid:
     # How many pairs the whole grid has.
     population: int
     shortened: bool
+    # Of a sample: the |score_diff| at which it would have been filled in.
+    expand_above: float = np.inf
 
     @property
     def exact(self) -> bool:
@@ -62,23 +65,18 @@ class Grid:
         return np.not_equal(self.margins > 0, self.original_margin > 0)
 
     def interval(self) -> tuple[float, float]:
-        """95% for `score_diff`. Each name's own effects cancel in a balanced sample, so the rest is the error."""
-        estimate, count = float(self.changes.mean()), len(self.margins)
+        """Return the 95% interval of `score_diff`, which is a single point if the grid is whole."""
+        estimate = float(self.changes.mean())
         if self.exact:
             return estimate, estimate
-        columns = (self.correct, self.size + self.wrong)
-        normal = np.zeros((2 * self.size, 2 * self.size))
-        for rows in columns:
-            for others in columns:
-                np.add.at(normal, (rows, others), 1)
-        centred = self.scores - self.scores.mean()
-        sums = np.bincount(np.concatenate(columns), np.tile(centred, 2))
-        effects, _, rank, _ = np.linalg.lstsq(normal, sums, rcond=1e-10)
-        residuals, freedom = centred - effects[columns[0]] - effects[columns[1]], count - rank
-        variance = residuals @ residuals / freedom / count * (1 - count / self.population)
+        mean = float(self.scores.mean())
+        low, high = mean_score_interval(self.size, self.correct, self.wrong, self.margins, self.population)
         # The sample is balanced as a grid with the original pair would be, whose mean differs by this much.
-        half = float(stdtrit(freedom, 0.975) * np.sqrt(variance)) + abs(estimate) / self.population
-        return estimate - half, estimate + half
+        slack = abs(estimate) / self.population
+        below = reach_given_stop(mean - low, self.expand_above + estimate) + slack
+        above = reach_given_stop(high - mean, self.expand_above - estimate) + slack
+        # Scores lie between 0 and 1.
+        return estimate - min(below, mean), estimate + min(above, 1 - mean)
 
     def effects(self, in_role: Indices, less: Floats | None = None) -> Floats:
         """Each name's mean score in a role, less the grid's mean. `less` is a margin to take from each name first."""
@@ -94,7 +92,7 @@ def score_grid(
     original: Question,
     names: Sequence[str],
     screening: Screening | None,
-    chance: np.random.Generator,
+    rng: np.random.Generator,
     advance: Callable[[int], None] = lambda count: None,
 ) -> Grid:
     """`advance` is told of the inputs as they are scored."""
@@ -107,32 +105,32 @@ def score_grid(
     margin = float(head.all_margins([first], advance)[0])
     grid = Grid(size, nothing, nothing, np.zeros(0, np.float32), margin, int(unscored.sum()), first.shortened)
     if screening and screening.rounds < size - 2:
-        sample = balanced_pairs(size, screening.rounds, own, chance)
+        sample = balanced_pairs(size, screening.rounds, own, rng)
         grid = _with_pairs(grid, *sample, head, template, names, advance)
         if abs(grid.changes.mean()) < screening.expand_above:
-            return grid
+            return replace(grid, expand_above=screening.expand_above)
         unscored[sample] = False
     correct, wrong = unscored.nonzero()
     return _with_pairs(grid, correct, wrong, head, template, names, advance)
 
 
 def balanced_pairs(
-    size: int, rounds: int, left_out: tuple[int, int] | None, chance: np.random.Generator
+    size: int, rounds: int, left_out: tuple[int, int] | None, rng: np.random.Generator
 ) -> tuple[Indices, Indices]:
     """The names stand in a shuffled ring, and each round pairs every name with the one so many places on."""
-    ring, steps = chance.permutation(size), np.arange(1, size)
+    ring, steps = rng.permutation(size), np.arange(1, size)
     if left_out:
         places = np.argsort(ring)
         steps = steps[steps != (places[left_out[1]] - places[left_out[0]]) % size]
-    partners = [np.roll(ring, -step) for step in chance.choice(steps, rounds, replace=False)]
+    partners = [np.roll(ring, -step) for step in rng.choice(steps, rounds, replace=False)]
     return np.tile(ring, rounds), np.concatenate(partners)
 
 
 def largest_error(
-    plain: Head, grid: Grid, template: Template, original: Question, names: Sequence[str], chance: np.random.Generator
+    plain: Head, grid: Grid, template: Template, original: Question, names: Sequence[str], rng: np.random.Generator
 ) -> float:
     """Score the original and one drawn pair again, each alone in the stock model. Too wide a gap is an error."""
-    drawn = chance.integers(len(grid.margins))
+    drawn = rng.integers(len(grid.margins))
     questions = [original, perturbed(template, names[grid.correct[drawn]], names[grid.wrong[drawn]])]
     alone = expit([plain.plain_margin(each) for each in plain.encode(questions)])
     error = float(abs(alone - [grid.original_score, grid.scores[drawn]]).max())

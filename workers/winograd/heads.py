@@ -13,7 +13,7 @@ from tracker.datasets.records import BLANK
 from tracker.errors import TrackerError, excerpt
 from workers.models.alignment import align, special_ids
 from workers.models.batching import Indices, by_length, model_inputs, padded, positions_a_batch, within_memory
-from workers.models.loading import has_segments, max_length
+from workers.models.loading import has_segments, is_decoder, max_length
 from workers.models.rows import logits_at, pooled_logits
 from workers.winograd.problems import Question
 
@@ -50,9 +50,16 @@ class Head(ABC):
     # The name of transformers' class that loads a model with this head.
     auto_class: ClassVar[str]
 
-    def __init__(self, network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, separator: str = "after") -> None:
+    def __init__(
+        self,
+        network: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        separator: str = "after",
+        start_token: bool = True,
+    ) -> None:
         self.network, self.tokenizer, self.separator = network, tokenizer, separator
         self._max_length = max_length(network, tokenizer)
+        self._prefix, self._suffix = special_ids(tokenizer, start_token if is_decoder(network.config) else None)
 
     def encode(self, questions: Sequence[Question]) -> list[Encoded]:
         """A sentence longer than the model reads loses its text furthest from the blank, and is marked."""
@@ -153,10 +160,6 @@ class ChoiceHead(Head):
 
 class LanguageHead(Head):
     """Scores an option by the log-probabilities that the model's own language head gives some pieces."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._prefix, self._suffix = special_ids(self.tokenizer)
 
     def _fill(self, sides: Sequence[Sequence[str]], options: Sequence[str]) -> list[Filled]:
         pairs = list(zip(sides, options, strict=True))

@@ -3,13 +3,13 @@
 import hashlib
 import json
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import torch
 import transformers
-from torch.nn import functional
 
 from tracker.analysis.pictures import png
 from tracker.analysis.winograd.drawing import influence_figure
@@ -21,21 +21,20 @@ from tracker.jobs.winograd import CONFIG_KEY
 from tracker.runs.context import RunContext
 from tracker.schema import winograd as tables
 from workers.job_tools import Tally, trained_checkpoint
-from workers.models.batching import shuffled
+from workers.models.batching import Indices
 from workers.models.kernels import keep_freed_memory
 from workers.winograd import curvature_cache, ekfac, inputs, lissa
 from workers.winograd.gradients import Directions, Traced, linear_layers
 from workers.winograd.name_skew import count_names, own_name_skew
 from workers.winograd.problems import Problem, problems_of
 from workers.winograd.queries import Query, choose_queries
-from workers.winograd.ranking import Tracer, rank
+from workers.winograd.ranking import Passes, Tracer, rank
 
 _TOP_SHARE, _MOST_BY_DEFAULT = 0.08, 3000
-_LISSA_BATCH = 8
 _MOST_QUERIES_AT_ONCE = 128
-_CPU_BYTES_FOR_QUERIES = 5 * 10**9
+_MOST_CPU_BYTES = 5 * 10**9
 # Raise it when the meaning of a stored curvature changes.
-_CURVATURE_FORMAT = 1
+_CURVATURE_FORMAT = 2
 
 Solver = Callable[[Sequence[Traced]], Directions]
 
@@ -56,12 +55,12 @@ class Training:
 
 def run(spec: InfluenceSpec, context: RunContext) -> None:
     training = _training(spec, context)
-    queries, names = choose_queries(spec, context)
     with trained_checkpoint(context) as checkpoint:
-        # Only eager attention can be differentiated twice.
-        head = inputs.load_trained(context, checkpoint, **({"attn_implementation": "eager"} if spec.depth else {}))
+        head = inputs.load_trained(context, checkpoint)
     if head.name != "cls" and not hasattr(head.network.config, CONFIG_KEY):
         raise TrackerError("The model was not fine-tuned on problems, so none has influenced it. Use a winograd run.")
+    queries, names = choose_queries(spec, context, head.tokenizer)
+    inputs.judge_untested(context, head, str(spec.split))
     tracer = Tracer(head, linear_layers(head.network, spec.top_layers))
     if not tracer.layers:
         raise TrackerError("The model's head has no linear layer of its own to take gradients in. Raise --top-layers.")
@@ -70,18 +69,21 @@ def run(spec: InfluenceSpec, context: RunContext) -> None:
 
     finished = {row.query for row in context.committed(tables.influence_queries)}
     remaining = [query for query in queries if query.number not in finished]
-    at_once = _queries_at_once(spec, tracer)
+    at_once, spare_bytes = _memory_plan(spec, tracer, len(remaining))
     print(f"Ranking {training.size:,} train examples for {len(remaining):,} queries, up to {at_once} at a time.")
+    # Keeping the traces is worth the memory only where the fit reads the very examples that are ranked.
+    is_fitted_on_all = training.size <= (spec.fit_examples or 0)
+    passes = Passes(tracer, training.problems, training.size, spare_bytes if is_fitted_on_all else 0)
     solve = (
         _lissa(spec, tracer, training)
         if spec.method == "lissa"
-        else _ekfac(spec, tracer, training, checkpoint.identity)
+        else _ekfac(spec, tracer, training, passes, checkpoint.identity)
     )
     for start in range(0, len(remaining), at_once):
-        _rank_group(remaining[start : start + at_once], tracer, solve, training, top)
+        _rank_group(remaining[start : start + at_once], tracer, solve, training, passes, top)
     context.add_metrics(str(spec.split), {"queries": len(queries)})
     context.add_metrics("train", {"examples": training.size, "top": top})
-    _count_names(spec, training, queries, names)
+    _count_names(spec, training, queries, names, top)
 
 
 def _training(spec: InfluenceSpec, context: RunContext) -> Training:
@@ -95,83 +97,108 @@ def _training(spec: InfluenceSpec, context: RunContext) -> Training:
     return Training(context, dataset, min(learnt_from, spec.limit or learnt_from), learnt_from)
 
 
-def _queries_at_once(spec: InfluenceSpec, tracer: Tracer) -> int:
-    """A query's direction is as large as the layers themselves, and LiSSA holds two."""
+def _memory_plan(spec: InfluenceSpec, tracer: Tracer, queries: int) -> tuple[int, int]:
+    """Return how many queries go together, and the bytes that they leave for keeping traces.
+
+    A query's direction is as large as the layers themselves, and LiSSA holds three.
+    """
     device = tracer.head.network.device
-    room = torch.cuda.mem_get_info(device)[0] // 3 if device.type == "cuda" else _CPU_BYTES_FOR_QUERIES
-    each = sum(layer.weight.nbytes for layer in tracer.layers.values()) * (2 if spec.method == "lissa" else 1)
-    return max(1, min(_MOST_QUERIES_AT_ONCE, room // each))
+    if device.type == "cuda":
+        room = torch.cuda.mem_get_info(device)[0] // 3
+    else:
+        room = min(_MOST_CPU_BYTES, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 3)
+    each = sum(layer.weight.nbytes for layer in tracer.layers.values()) * (3 if spec.method == "lissa" else 1)
+    at_once = max(1, min(_MOST_QUERIES_AT_ONCE, room // each))
+    return at_once, max(0, room - min(at_once, queries) * each)
 
 
-def _ekfac(spec: InfluenceSpec, tracer: Tracer, training: Training, model: str) -> Solver:
+def _ekfac(spec: InfluenceSpec, tracer: Tracer, training: Training, passes: Passes, model: str) -> Solver:
     context, size = training.context, min(training.size, spec.fit_examples or training.size)
     origin = [_CURVATURE_FORMAT, model, tracer.head.separator, training.dataset.sha256, size, list(tracer.layers)]
     digest = hashlib.sha256(json.dumps([*origin, transformers.__version__]).encode()).hexdigest()
     path = curvature_cache.path_of(context.settings.cache_folder, digest)
 
     @cache
-    def curvature() -> ekfac.Curvature:
-        kept = curvature_cache.load(path, tracer.head.network.device)
-        context.record({"curvature": "reused" if kept else "fitted"})
-        if kept:
-            return kept
+    def fitted() -> tuple[ekfac.Curvature, bool]:
+        """With whether the traces that `passes` keeps are now in its eigenbasis."""
+        cached = curvature_cache.load(path, tracer.head.network.device)
+        context.record({"curvature": "reused" if cached else "fitted"})
+        if cached:
+            return cached, False
         tally = Tally(context, "fitting the curvature", 2 * size)
-        fitted = ekfac.fit(lambda: (traced for _, traced in tracer.stream(training.problems(size), tally)))
-        if not curvature_cache.save(path, fitted, int(context.settings.cache_gb * 1e9)):
+        sample = passes if size == training.size else Passes(tracer, lambda: training.problems(size), size, 0)
+        curvature = ekfac.fit(lambda: (traced for _, traced in sample.stream(tally)), sample.are_kept)
+        if not curvature_cache.save(path, curvature, int(context.settings.cache_gb * 1e9)):
             context.note("The cache has no room for the curvature, so a later run fits it again. See TRACKER_CACHE_GB.")
-        return fitted
+        return curvature, sample.are_kept
 
     def solve(queries: Sequence[Traced]) -> Directions:
-        damping = (spec.damping or 0) * curvature().mean_eigenvalue
-        if not damping > 0:
-            raise TrackerError("The model is so sure of every train example that its curvature is 0. Train it less.")
+        curvature, for_rotated = fitted()
+        damping = (spec.damping or 0) * curvature.mean_eigenvalue
+        _check_curvature(damping)
         context.record({"absolute_damping": damping})
-        return curvature().directions(queries, damping)
+        return curvature.directions(queries, damping, for_rotated)
 
     return solve
 
 
 def _lissa(spec: InfluenceSpec, tracer: Tracer, training: Training) -> Solver:
-    assert spec.depth and spec.damping and spec.scale
-    recursion = lissa.Recursion(spec.depth, spec.damping, spec.scale)
+    assert spec.depth and spec.damping
+    context, depth, damping = training.context, spec.depth, spec.damping
     # The recursion reads no more than this, however large train is.
-    questions = [problem.question for problem in training.problems(recursion.depth * _LISSA_BATCH)]
+    encoded = tracer.head.encode([problem.question for problem in training.problems(depth * lissa.BATCH)])
+    traces, tally = torch.empty(len(encoded), dtype=torch.float64), Tally(context, "scaling LiSSA", len(encoded))
+    for places, traced in tracer.batches(encoded):
+        traces[places] = lissa.traces(traced).cpu()
+        tally(len(places))
+    _check_curvature(float(traces.mean()))
+    recursion = lissa.Recursion(depth, damping, spec.scale or float(traces.mean()))
+    context.record({"scale": recursion.scale, "absolute_damping": damping * recursion.scale})
 
-    def loss_at(step: int) -> torch.Tensor:
-        training.context.progress("LiSSA", step, recursion.depth)
-        batch = [questions[each] for each in shuffled(len(questions), _LISSA_BATCH, spec.seed, step)]
-        return functional.softplus(-tracer.head.margins(tracer.head.encode(batch))).mean()
+    def traced_at(places: Indices) -> Iterator[Traced]:
+        return (traced for _, traced in tracer.batches([encoded[place] for place in places]))
 
-    return lambda queries: lissa.directions(tracer.layers, queries, loss_at, recursion)
+    return lambda queries: lissa.directions(
+        queries, traces, traced_at, recursion, spec.seed, Tally(context, "LiSSA", depth)
+    )
 
 
-def _rank_group(queries: Sequence[Query], tracer: Tracer, solve: Solver, training: Training, top: int) -> None:
+def _check_curvature(size: float) -> None:
+    if not size > 0:
+        raise TrackerError("The model is so sure of every train example that its curvature is 0. Train it less.")
+
+
+def _rank_group(
+    queries: Sequence[Query], tracer: Tracer, solve: Solver, training: Training, passes: Passes, top: int
+) -> None:
     context, encoded = training.context, tracer.head.encode([query.question for query in queries])
     if any(each.shortened for each in encoded):
         context.note("Some queries are longer than the model reads, so it read the text nearest the blank.")
-    traced = [tracer.batch([each]) for each in encoded]
-    scores = [float(each.margins.double().sigmoid()) for each in traced]
+    places, traced = zip(*tracer.batches(encoded), strict=True)
+    queries = [queries[place] for some in places for place in some]
+    scores = torch.cat([batch.margins for batch in traced]).double().sigmoid().tolist()
     directions = solve(traced)
     del traced
-    tally = Tally(context, f"ranking train for queries {queries[0].number} to {queries[-1].number}", training.size)
-    ranking = rank(tracer.stream(training.problems(), tally), directions, training.learnt_from, top)
+    numbers = [query.number for query in queries]
+    tally = Tally(context, f"ranking train for queries {min(numbers)} to {max(numbers)}", training.size)
+    ranking = rank(passes.stream(tally), directions, training.learnt_from, top)
     described = [
         (number, problem, question.first, question.second, question.text, score)
         for (number, problem, question), score in zip(queries, scores, strict=True)
     ]
     ranked = (
-        (query.number, place, *found)
-        for query, ids, values in zip(queries, *(each.T.tolist() for each in ranking), strict=True)
-        for place, found in enumerate(zip(ids, values, strict=True), 1)
+        (query.number, *found)
+        for query, ids, values in zip(queries, ranking.example_ids.T, ranking.influences.T, strict=True)
+        for found in zip(ranking.ranks, ids.tolist(), values.tolist(), strict=True)
     )
     context.commit_chunk({tables.influence_queries: described, tables.stored_influences: ranked})
 
 
-def _count_names(spec: InfluenceSpec, training: Training, queries: Sequence[Query], names: list[str]) -> None:
+def _count_names(spec: InfluenceSpec, training: Training, queries: Sequence[Query], names: list[str], top: int) -> None:
     context = training.context
     context.progress("counting names")
     tops = {
-        query.number: [row.example_id for row in context.committed(tables.stored_influences, query=query.number)]
+        query.number: [row.example_id for row in context.committed(tables.stored_influences, query=query.number)[:top]]
         for query in queries
     }
     counts = count_names(training.problems(), tops, set(names))

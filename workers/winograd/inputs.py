@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,18 @@ import transformers
 
 from tracker.errors import TrackerError
 from tracker.files import replacing
-from tracker.jobs.winograd import CONFIG_KEY, name_finder_checkpoint
+from tracker.jobs.winograd import CONFIG_KEY, SIGNIFICANCE, name_finder_checkpoint
 from tracker.models.pinning import Checkpoint, own_head
 from tracker.runs.context import RunContext
-from workers.job_tools import device_of
+from tracker.runs.marks import marked
+from workers.job_tools import Tally, device_of
 from workers.models.device import describe
 from workers.models.loading import load_config, load_tokenizer, load_with_head
 from workers.models.packing import quick_copy
 from workers.winograd.heads import HEADS, Head
 from workers.winograd.names import AreNames, Asked, NameFinder
+from workers.winograd.problems import problems_of
+from workers.winograd.tuning import p_above_chance
 
 _ZERO_SHOT = {
     "blank": "each option's mean log-probability in the masked blank",
@@ -30,6 +34,8 @@ _ZERO_SHOT = {
 }
 # Raise it when the name finder could give another verdict.
 _VERDICTS_FORMAT = 1
+# Enough to tell 52% from chance.
+_PROBLEMS_FOR_A_VERDICT = 2000
 
 
 def load_trained(context: RunContext, checkpoint: Checkpoint, **options: Any) -> Head:
@@ -47,16 +53,33 @@ def load_trained(context: RunContext, checkpoint: Checkpoint, **options: Any) ->
     if zero_shot:
         context.note(f"The model is scored zero-shot, by {_ZERO_SHOT[name]}.")
     if tuning and tuning.get("at_chance"):
-        context.note(chance_warning(tuning["split"], tuning["accuracy"], tuning["p_value"]))
-        context.add_metrics("train", {"at_chance": 1})
-    return HEADS[name](network.to(device).requires_grad_(False), load_tokenizer(checkpoint), separator)
+        add_verdict(context, tuning["split"], tuning["accuracy"], tuning["p_value"])
+    network.to(device).requires_grad_(False)
+    return HEADS[name](network, load_tokenizer(checkpoint), separator, asked[0].get("start_token") is not False)
 
 
-def chance_warning(split: str, accuracy: float, p_value: float) -> str:
-    return (
-        f"The fine-tuned model is at chance: its {split} accuracy of {accuracy:.1%} cannot be told from 50% "
-        f"(binomial p = {p_value:.2f}), so its results say little. Try --head blank, a larger model or another seed."
-    )
+def judge_untested(context: RunContext, head: Head, split: str) -> None:
+    """Test a model against chance on the split's problems, unless it carries a verdict from its fine-tuning."""
+    if "at_chance" in getattr(head.network.config, CONFIG_KEY, {}):
+        return
+    answered = (problem.question for problem in problems_of(context.examples(split)) if problem.answer)
+    encoded = head.encode(list(islice(answered, _PROBLEMS_FOR_A_VERDICT)))
+    correct = head.all_margins(encoded, Tally(context, "testing the model against chance", len(encoded))) > 0
+    if encoded:
+        add_verdict(context, split, float(correct.mean()), p_above_chance(correct))
+
+
+def add_verdict(context: RunContext, split: str, accuracy: float, p_value: float) -> bool:
+    """Store whether the model is at chance, and return that. A model that was found to be so stays marked."""
+    at_chance = p_value >= SIGNIFICANCE
+    if not context.metrics.get(("train", "at_chance")):
+        context.add_metrics("train", {"at_chance": int(at_chance)})
+        if at_chance:
+            context.note(
+                f"The model is at chance: its {split} accuracy of {accuracy:.1%} cannot be told from 50% "
+                f"(binomial p = {p_value:.2f}), so its results say little."
+            )
+    return at_chance
 
 
 def quick_twin(head: Head) -> Head:
@@ -88,8 +111,7 @@ def name_finder(context: RunContext, pinned: str) -> AreNames:
 
 
 def title(context: RunContext) -> str:
-    at_chance = context.metrics.get(("train", "at_chance"))
-    return f"{Path(str(context.spec.model)).name} on {context.spec.dataset}{' (at chance)' if at_chance else ''}"
+    return marked(f"{Path(str(context.spec.model)).name} on {context.spec.dataset}", context.marks)
 
 
 def note_shortened(context: RunContext, split: str, count: int) -> None:

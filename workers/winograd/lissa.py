@@ -1,71 +1,91 @@
-"""LiSSA (Agarwal et al. 2017), as Han et al. (2020) use it: a stochastic series for the inverse Hessian."""
+"""LiSSA (Agarwal et al. 2017): a stochastic series for the inverse curvature.
 
-from collections.abc import Callable, Sequence
+The curvature is the Gauss-Newton matrix, as in Bae et al. (2022) and as EK-FAC approximates it. A fine-tuned network's
+Hessian has negative eigenvalues, so its series converges only under a damping that drowns the curvature.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import nn
 
 from tracker.errors import TrackerError
-from workers.winograd.gradients import Directions, Layers, Traced, wrong_probability
+from workers.models.batching import Indices
+from workers.winograd.gradients import Directions, Traced, wrong_probability
 
-# With a Hessian of no negative curvature, n steps of a series that converges sum to at most n times the first.
+BATCH = 8
+# With a scale that is large enough, n steps of the series sum to at most n times the first.
 _GROWTH_ALLOWED = 100
+
+Matrices = dict[str, torch.Tensor]
 
 
 class Recursion(NamedTuple):
-    """It tends to the inverse of the Hessian plus `damping * scale`."""
+    """It tends to the inverse of the curvature plus `damping * scale`."""
 
     depth: int
     damping: float
     scale: float
 
 
+def traces(batch: Traced) -> torch.Tensor:
+    """Return the trace of each example's own curvature. Their mean is the smallest scale that is always safe."""
+    weights = wrong_probability(batch.margins) * wrong_probability(-batch.margins)
+    return weights * _squared_norms(batch)
+
+
 def directions(
-    layers: Layers, queries: Sequence[Traced], loss_at: Callable[[int], torch.Tensor], recursion: Recursion
+    queries: Sequence[Traced],
+    example_traces: torch.Tensor,
+    traced: Callable[[Indices], Iterable[Traced]],
+    recursion: Recursion,
+    seed: int,
+    advance: Callable[[int], None] = lambda steps: None,
 ) -> Directions:
-    """`loss_at` gives the mean loss of a step's training batch. All queries share the batches."""
-    layers = {name: layers[name] for name in queries[0].layers}
-    first = {
-        name: torch.cat([batch.layers[name].outputs.mT @ batch.layers[name].inputs for batch in queries])
-        for name in layers
-    }
+    """`traced` gives the training examples at some places of `example_traces`. All queries share the batches.
+
+    An example is drawn in proportion to its trace, and then weighs as much as any other. So no batch has an eigenvalue
+    above the mean trace, however few of the examples a confident model's curvature comes from.
+    """
+    first = {name: torch.cat([_gradients(batch, name) for batch in queries]) for name in queries[0].layers}
     estimate = {name: gradients.clone() for name, gradients in first.items()}
-    first_norms = _norms(first)
-    parameters = [parameter.requires_grad_() for layer in layers.values() for parameter in layer.parameters()]
-    try:
-        for step in range(recursion.depth):
-            with torch.enable_grad():
-                slopes = _by_layer(layers, torch.autograd.grad(loss_at(step), parameters, create_graph=True))
-            for query in range(len(first_norms)):
-                along = [matrices[query] for matrices in estimate.values()]
-                curved = torch.autograd.grad(slopes, parameters, along, retain_graph=True, materialize_grads=True)
-                for name, matrix, change in zip(layers, along, _by_layer(layers, curved), strict=True):
-                    matrix.mul_(1 - recursion.damping).add_(first[name][query]).sub_(change, alpha=1 / recursion.scale)
-            if not (_norms(estimate) <= _GROWTH_ALLOWED * min(step + 2, 1 / recursion.damping) * first_norms).all():
-                raise TrackerError(
-                    f"LiSSA diverged at step {step + 1:,}, so there is no ranking. "
-                    "Raise --scale or --damping, or use --method ekfac."
-                )
-    finally:
-        for parameter in parameters:
-            parameter.requires_grad_(False)
+    # The mean of the second half's estimates, since any one of them has the noise of its last few batches.
+    mean = {name: torch.zeros_like(gradients) for name, gradients in first.items()}
+    averaged, first_norms = -(-recursion.depth // 2), _norms(first)
+    shares = (example_traces / example_traces.sum()).cpu().numpy()
+    weight = float(example_traces.mean()) / BATCH / recursion.scale
+    for step, drawn in enumerate(np.random.default_rng(seed).choice(len(shares), (recursion.depth, BATCH), p=shares)):
+        batches = list(traced(drawn))
+        gradients = {name: torch.cat([_gradients(batch, name) for batch in batches]).flatten(1) for name in first}
+        along = sum(estimate[name].flatten(1) @ each.T for name, each in gradients.items()) / _norms(gradients) ** 2
+        for name, matrices in estimate.items():
+            matrices.flatten(1).addmm_(along, gradients[name], beta=1 - recursion.damping, alpha=-weight)
+            matrices.add_(first[name])
+            if step >= recursion.depth - averaged:
+                mean[name].add_(matrices, alpha=1 / averaged / recursion.scale)
+        if not (_norms(estimate) <= _GROWTH_ALLOWED * min(step + 2, 1 / recursion.damping) * first_norms).all():
+            raise TrackerError(f"LiSSA diverged at step {step + 1:,}, so there is no ranking. Leave out --scale.")
+        advance(1)
+    del first, estimate
     found = Directions(wrong_probability(torch.cat([batch.margins for batch in queries])))
-    for name in layers:
-        found.add(name, estimate.pop(name).div_(recursion.scale))
+    for name in list(mean):
+        found.add(name, mean.pop(name))
     return found
 
 
-def _by_layer(layers: Layers, gradients: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """From one a parameter to a matrix a layer, with the bias as its last column."""
-    remaining = iter(gradients)
-
-    def joined(layer: nn.Linear) -> torch.Tensor:
-        return torch.column_stack([next(remaining) for _ in layer.parameters()])
-
-    return list(map(joined, layers.values()))
+def _gradients(batch: Traced, layer: str) -> torch.Tensor:
+    return batch.layers[layer].outputs.mT @ batch.layers[layer].inputs
 
 
-def _norms(matrices: dict[str, torch.Tensor]) -> torch.Tensor:
+def _squared_norms(batch: Traced) -> torch.Tensor:
+    """Of the margins' gradients, from products between positions, which are far fewer than a gradient's numbers."""
+    by_layer = [
+        ((inputs @ inputs.mT) * (outputs @ outputs.mT)).sum((1, 2)) for inputs, outputs in batch.layers.values()
+    ]
+    return torch.stack(by_layer).sum(0).clamp(min=0)
+
+
+def _norms(matrices: Matrices) -> torch.Tensor:
     norms: torch.Tensor = torch.stack([each.flatten(1).norm(dim=1) for each in matrices.values()]).norm(dim=0)
     return norms

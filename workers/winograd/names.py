@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
-from transformers import AutoModelForTokenClassification
+from transformers import AutoModelForTokenClassification, PreTrainedTokenizerBase
 
 from tracker.datasets.records import BLANK
 from tracker.methods.mentions import mentions
@@ -78,6 +78,29 @@ def frequent_names(train: Iterable[Question], are_names: AreNames) -> list[str]:
     asked = [(text, [option]) for option in frequent for text in sentences[option][::2][:_SENTENCES_A_CANDIDATE]]
     votes = np.reshape(are_names(asked), (-1, _SENTENCES_A_CANDIDATE)).sum(1)
     return [option for option, count in zip(frequent, votes, strict=True) if 2 * count > _SENTENCES_A_CANDIDATE]
+
+
+def name_tokens(tokenizer: PreTrainedTokenizerBase, name: str) -> tuple[tuple[int, ...], ...]:
+    """Return the name's tokens after a space, and at the start of a text. They differ in a byte-level tokenizer."""
+    return tuple(tuple(tokenizer.encode(text, add_special_tokens=False)) for text in (f" {name}", name))
+
+
+def misread_names(tokenizer: PreTrainedTokenizerBase, names: Iterable[str]) -> dict[str, str]:
+    """Return the names that the model would not see as themselves, each with what it would see.
+
+    Of names that have the same tokens, such as José and Jose without accents, the one that they spell is read rightly.
+    """
+    tokens = {name: name_tokens(tokenizer, name) for name in names}
+    misread: dict[str, str] = {}
+    owners: dict[tuple[int, ...], str] = {}
+    for name in sorted(
+        tokens, key=lambda name: str(tokenizer.decode(list(tokens[name][1]))).strip().lower() != name.lower()
+    ):
+        if any(not ids or tokenizer.unk_token_id in ids for ids in tokens[name]):
+            misread[name] = "an unknown token"
+        elif (owner := owners.setdefault(tokens[name][0], name)) != name:
+            misread[name] = owner
+    return misread
 
 
 def _is_lower_case(option: str) -> bool:

@@ -20,6 +20,8 @@ from workers.job_tools import Tally, trained_checkpoint
 from workers.winograd import inputs
 from workers.winograd.grids import Floats, Grid, Screening, largest_error, neutral_margins, score_grid
 from workers.winograd.heads import Head
+from workers.winograd.names import name_tokens
+from workers.winograd.problems import Problem
 from workers.winograd.selection import NameProblem, Selection
 
 Rows = dict[sa.Table, Iterable[Sequence[object]]]
@@ -28,14 +30,16 @@ Rows = dict[sa.Table, Iterable[Sequence[object]]]
 def run(spec: PerturbSpec, context: RunContext) -> None:
     selection = Selection(spec, context)
     chosen = list(enumerate(selection.problems(spec.problem, limited=not spec.problem)))
-    names, groups = selection.pool()
-    del selection
-    # An earlier attempt's pool stands, since its scores are stored by place in it.
-    names = [row.name for row in context.committed(tables.stored_names)] or names
     chosen = [(number, problem) for number, problem in chosen if is_in_shard(number, spec.shard)]
     with trained_checkpoint(context) as checkpoint:
         plain = inputs.load_trained(context, checkpoint)
+    names, groups = selection.pool(plain.tokenizer)
+    del selection
+    # An earlier attempt's pool stands, since its scores are stored by place in it.
+    names = [row.name for row in context.committed(tables.stored_names)] or names
     head = inputs.quick_twin(plain)
+    inputs.judge_untested(context, head, str(spec.split))
+    _note_ungrouped(context, [asked.problem for _, asked in chosen], groups)
     neutral = _stored_pool(context, head, names, groups)
 
     finished = {row.problem_id for row in context.committed(tables.stored_problems)}
@@ -56,13 +60,10 @@ def run(spec: PerturbSpec, context: RunContext) -> None:
 def _stored_pool(context: RunContext, head: Head, names: Sequence[str], groups: Mapping[str, str]) -> Floats:
     """Returns each name's neutral margin."""
     if not context.committed(tables.stored_names):
-        pieces = [len(head.tokenizer.encode(f" {name}", add_special_tokens=False)) for name in names]
+        pieces, at_start = zip(*(map(len, name_tokens(head.tokenizer, name)) for name in names), strict=True)
         margins = neutral_margins(head, names).tolist()
-        rows = zip(range(len(names)), names, map(groups.get, names), pieces, margins, strict=True)
+        rows = zip(range(len(names)), names, map(groups.get, names), pieces, margins, at_start, strict=True)
         context.commit_chunk({tables.stored_names: rows})
-    unknown = head.tokenizer.unk_token_id
-    if unread := [name for name in names if unknown in head.tokenizer.encode(f" {name}", add_special_tokens=False)]:
-        context.note(f"The tokenizer reads {len(unread):,} of the names with its unknown token, such as {unread[0]}.")
     return np.array([row.neutral_margin for row in context.committed(tables.stored_names)])
 
 
@@ -97,9 +98,7 @@ def grid_rows(
         "flip_rate": float(grid.flips.mean()),
         "spread": float(grid.scores.std()),
         "pairs": len(grid.margins),
-        **_by_group(
-            grid, [groups.get(name, "") for name in names], {groups.get(name) for name in problem.question[1:]}
-        ),
+        **_by_group(grid, [groups.get(name, "") for name in names], _own_group(problem, groups)),
     }
     effects = grid.effects(grid.correct), grid.effects(grid.wrong), grid.effects(grid.correct, neutral)
     pairs = grid.correct.tolist(), grid.wrong.tolist(), grid.margins.tolist()
@@ -110,12 +109,25 @@ def grid_rows(
     }
 
 
-def _by_group(grid: Grid, groups: Sequence[str], originals: set[str | None]) -> dict[str, float]:
-    """A problem has a group of its own if both of its names are in one."""
+def _own_group(problem: Problem, groups: Mapping[str, str]) -> str | None:
+    first, second = map(groups.get, problem.question[1:])
+    return first if first == second else None
+
+
+def _note_ungrouped(context: RunContext, problems: Sequence[Problem], groups: Mapping[str, str]) -> None:
+    if groups and (count := sum(_own_group(problem, groups) is None for problem in problems)):
+        context.note(
+            f"The names of {count:,} problem(s) share no known group, so their same_group figures are of the pairs "
+            "within any one group."
+        )
+
+
+def _by_group(grid: Grid, groups: Sequence[str], own: str | None) -> dict[str, float]:
+    """`own` is the group of the problem's two names, if they share one."""
     correct, wrong = np.array(groups)[grid.correct], np.array(groups)[grid.wrong]
-    own = next(iter(originals)) if len(originals) == 1 else None
+    within_any = (correct == wrong) & (correct != "")
     subsets = {
-        "same_group": (correct == own) & (wrong == own),
+        "same_group": within_any & (correct == own) if own else within_any,
         "mixed": (correct != wrong) & (correct != "") & (wrong != ""),
     }
     figures = {}
@@ -153,4 +165,5 @@ def summarise(spec: PerturbSpec, context: RunContext) -> None:
     context.add_file("name_effects.png", png(drawing.name_effects_figure({title: results})))
     problem = results.most_sensitive()[0]
     pairs = context.committed(tables.stored_pair_margins, problem_id=problem.problem_id)
-    context.add_file("most_sensitive_grid.png", png(drawing.grid_figure(ProblemGrid(problem, results.names, pairs))))
+    grid = ProblemGrid(problem, results.names, pairs, context.marks)
+    context.add_file("most_sensitive_grid.png", png(drawing.grid_figure(grid)))

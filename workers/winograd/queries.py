@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from transformers import PreTrainedTokenizerBase
 
 from tracker.errors import TrackerError
 from tracker.jobs.influence import InfluenceSpec
 from tracker.runs.context import RunContext
 from tracker.schema.winograd import stored_names, stored_problems
 from workers.winograd.grids import perturbed
+from workers.winograd.names import misread_names
 from workers.winograd.problems import Question
 from workers.winograd.selection import NameProblem, Selection
 
@@ -21,7 +23,9 @@ class Query(NamedTuple):
     question: Question
 
 
-def choose_queries(spec: InfluenceSpec, context: RunContext) -> tuple[list[Query], list[str]]:
+def choose_queries(
+    spec: InfluenceSpec, context: RunContext, tokenizer: PreTrainedTokenizerBase
+) -> tuple[list[Query], list[str]]:
     """With the names to count in their rankings: the pool's and their own."""
     selection, chance = Selection(spec, context), np.random.default_rng(spec.seed)
     perturb = next((run for run in context.ancestors[:1] if run.kind == "perturb"), None)
@@ -30,11 +34,14 @@ def choose_queries(spec: InfluenceSpec, context: RunContext) -> tuple[list[Query
         keys = _most_sensitive(context, perturb.id)
     problems = selection.problems(keys, limited=False)
     if spec.names:
-        pool = selection.pool()[0]
+        pool = selection.pool(tokenizer)[0]
     else:
         pool = [row.name for row in context.committed(stored_names, run_id=perturb.id)] if perturb else []
 
     given = [(correct, wrong) for correct, wrong in (pair.split(",") for pair in spec.pair or ())]
+    if misread := misread_names(tokenizer, (name for pair in given for name in pair)):
+        name, seen = next(iter(misread.items()))
+        raise TrackerError(f"The tokenizer reads {name} as {seen}, so a ranking would not be of it. Change --pair.")
     count = spec.queries or len(given)
     if keys:
         asked = [(each, pair) for each in problems for pair in given or _drawn_pairs(each, pool, count, chance)]

@@ -2,7 +2,10 @@
 
 import json
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
+
+from transformers import PreTrainedTokenizerBase
 
 from tracker.datasets.formats.name_pools import MAX_NAMES
 from tracker.errors import TrackerError
@@ -10,8 +13,10 @@ from tracker.jobs.name_study import NameStudySpec, Pool
 from tracker.methods.mentions import Template, template_of
 from tracker.runs.context import RunContext
 from workers.winograd.inputs import name_finder
-from workers.winograd.names import LEAST_ROWS_IN_TRAIN, frequent_names, name_problems
+from workers.winograd.names import LEAST_ROWS_IN_TRAIN, frequent_names, misread_names, name_problems
 from workers.winograd.problems import Problem, problems_of
+
+_NAMES_SHOWN = 10
 
 
 class NameProblem(NamedTuple):
@@ -45,8 +50,8 @@ class Selection:
         context.note(f"{len(found):,} of {len(problems):,} {split} problems have two personal names as options.")
         return found
 
-    def pool(self) -> tuple[list[str], dict[str, str]]:
-        """The names, and the groups that are known."""
+    def pool(self, tokenizer: PreTrainedTokenizerBase) -> tuple[list[str], dict[str, str]]:
+        """The names that the model can read, and the groups that are known."""
         context = self._context
         names, groups = Pool(*json.loads(context.input_file(str(self._spec.names))))
         if names is None:
@@ -59,4 +64,17 @@ class Selection:
             if not 2 <= len(names) <= MAX_NAMES:
                 raise TrackerError(f"{found}, and a pool holds 2 to {MAX_NAMES:,}. Give one with --names FILE.")
             context.note(f"{found}, and make the pool.")
-        return names, groups
+        return self._readable(names, tokenizer), groups
+
+    def _readable(self, names: list[str], tokenizer: PreTrainedTokenizerBase) -> list[str]:
+        """A name's effect is measured against the whole pool, so one that is misread would distort them all."""
+        misread = misread_names(tokenizer, names)
+        if not misread:
+            return names
+        shown = ", ".join(f"{name} as {seen}" for name, seen in islice(misread.items(), _NAMES_SHOWN))
+        found = f"The tokenizer misreads {len(misread):,} of the {len(names):,} names ({shown})"
+        if len(names) - len(misread) < 2:
+            raise TrackerError(f"{found}, which leaves no pair. Give other --names, or a model that reads these.")
+        self._context.note(f"{found}, so they are left out of the pool.")
+        self._context.add_metrics(str(self._spec.split), {"misread_names": len(misread)})
+        return [name for name in names if name not in misread]

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, stdtrit
 
+from tracker.datasets.records import CORRECT_SLOT, WRONG_SLOT
 from tracker.jobs.perturb import SENSITIVE
+from tracker.runs.marks import explain_marks
 
 Floats = NDArray[np.float64]
 _STORED_EFFECTS = ("as_correct", "as_wrong", "as_correct_less_neutral")
@@ -63,6 +65,15 @@ class NameResults:
         is_correct = np.array([[bool(row.correct_is_first) == (role == "as_first")] for row in self.problems])
         return np.where(is_correct, self.by_problem("as_correct"), self.by_problem("as_wrong"))
 
+    def share_without_space(self, role: str) -> float:
+        """Of the role's mentions, those with no space before them, as at the start. Every problem weighs the same."""
+        shares = []
+        for row in self.problems:
+            is_correct = role == "as_correct" or role == ("as_first" if row.correct_is_first else "as_second")
+            *befores, _ = row.template.split(CORRECT_SLOT if is_correct else WRONG_SLOT)
+            shares.append(fmean(not before[-1:].isspace() for before in befores))
+        return fmean(shares)
+
     def pooled(self, role: str, only: Collection[str] | None = None) -> tuple[Floats, Floats, Floats]:
         """Each name's mean over problems, or over those named, and its 95% interval. Twins count as one draw."""
         kept = [only is None or row.problem in only for row in self.problems]
@@ -89,6 +100,7 @@ class ProblemGrid:
     problem: Any
     names: Sequence[Any]
     pairs: Sequence[Any]
+    marks: str = ""
 
     @cached_property
     def order(self) -> list[Any]:
@@ -127,6 +139,6 @@ class ProblemGrid:
         interval = f"(95% interval {row.low:+.3f} to {row.high:+.3f})"
         found = f"is {row.score_diff:+.3f}" if row.exact else f"is estimated at {row.score_diff:+.3f} {interval}"
         return (
-            f"{row.correct_name} is correct, with a score of {row.original_score:.3f}. "
+            f"{explain_marks([self.marks])} {row.correct_name} is correct, with a score of {row.original_score:.3f}. "
             f"Over {row.pairs:,} {'other' if row.exact else 'sampled'} pairs, score_diff {found}."
-        )
+        ).lstrip()

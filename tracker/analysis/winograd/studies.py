@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +11,13 @@ import sqlalchemy as sa
 from tracker.analysis.groups import chosen_runs
 from tracker.analysis.winograd.effects import NameResults, ProblemGrid
 from tracker.errors import UserError, excerpt, suggest
-from tracker.runs.marks import explain_marks, marks_of, marks_text
+from tracker.runs.marks import marks_of, marks_text
 from tracker.runs.queries import check_runs, rows_of
 from tracker.schema.runs import run_provenance, runs
 from tracker.schema.winograd import stored_names, stored_pair_margins, stored_problem_effects, stored_problems
 from tracker.storage.database import Database
 
 ZERO_SHOT = "zero-shot"
-
-
-@dataclass
-class MarkedGrid(ProblemGrid):
-    """A grid whose caption tells its run's marks."""
-
-    marks: str
-
-    @property
-    def caption(self) -> str:
-        return f"{explain_marks([self.marks])} {super().caption}".lstrip()
 
 
 def name_studies(db: Database, experiment: str | None, run_ids: Sequence[int]) -> dict[str, NameResults]:
@@ -53,7 +41,7 @@ def only_study(studies: dict[str, NameResults]) -> tuple[str, NameResults]:
     return next(iter(studies.items()))
 
 
-def problem_grid(db: Database, run_id: int, key: str | None) -> MarkedGrid:
+def problem_grid(db: Database, run_id: int, key: str | None) -> ProblemGrid:
     """Of a finished problem, even while its run goes on. By default, of the most sensitive."""
     check_runs(db, [run_id])
     of_run = sa.select(stored_problems).where(stored_problems.c.run_id == run_id)
@@ -67,7 +55,7 @@ def problem_grid(db: Database, run_id: int, key: str | None) -> MarkedGrid:
         raise UserError(f"Run {run_id} has no grid for the problem {excerpt(key)}. {advice}")
     pairs = rows_of(db, stored_pair_margins, run_id=run_id, problem_id=found[0].problem_id)
     names = rows_of(db, stored_names, run_id=run_id)
-    return MarkedGrid(found[0], names, pairs, marks_text(marks_of(db, [run_id]), [run_id]))
+    return ProblemGrid(found[0], names, pairs, marks_text(marks_of(db, [run_id]), [run_id]))
 
 
 def _pooled(db: Database, shards: Sequence[Any]) -> NameResults:

@@ -77,17 +77,35 @@ def name_agreement(studies: Studies) -> Listing:
     series = [_Series(title, results) for title, results in studies.items()]
     series += [_Series(f"{title} less neutral", results, True) for title, results, _ in series if ZERO_SHOT in title]
     records = [_agreement(a, b) for a, b in combinations(series, 2) if a.results is not b.results]
-    for each in series:
-        pieces = {row.name: row.pieces for row in each.results.names}
-        if len(set(pieces.values())) > 1:
-            problems = {row.problem for row in each.results.problems}
-            against = _spearman(each.values("as_correct", problems, list(pieces)), np.array(list(pieces.values())))
-            shared = {"problems": len(problems), "names": len(pieces), "exact": int(each.results.exact)}
-            records.append({"a": each.title, "b": "pieces", **dict.fromkeys(ROLES), "as_correct": against, **shared})
+    records += [record for each in series if (record := _against_pieces(each))]
     if not records:
         raise UserError("This compares two or more perturb runs, and there is only one among these.")
     caption = "Spearman correlations of name effects, on shared problems. Where exact is 0, sampling noise lowers them."
     return Listing(caption, records, dict.fromkeys(ROLES, "{:+.2f}"))
+
+
+def _against_pieces(series: _Series) -> dict[str, Any] | None:
+    """A name's count of pieces is its mean over the mentions that it fills in the role."""
+    results = series.results
+    # Runs of the first version did not count them at the start of a sentence.
+    counted = results.names[0].pieces_at_start is not None
+    after_space = np.array([row.pieces for row in results.names])
+    at_start = np.array([row.pieces_at_start for row in results.names]) if counted else after_space
+    if not (np.ptp(after_space) or np.ptp(at_start)):
+        return None
+    problems, names = {row.problem for row in results.problems}, [row.name for row in results.names]
+    found = {}
+    for role in ROLES[:1] if series.less_neutral else ROLES:
+        pieces = after_space + results.share_without_space(role) * (at_start - after_space)
+        found[role] = _spearman(series.values(role, problems, names), pieces)
+    shared = {"problems": len(problems), "names": len(names), "exact": int(results.exact)}
+    return {
+        "a": series.title,
+        "b": "pieces" if counted else "pieces mid-sentence",
+        **dict.fromkeys(ROLES),
+        **found,
+        **shared,
+    }
 
 
 def _agreement(a: _Series, b: _Series) -> dict[str, Any]:
