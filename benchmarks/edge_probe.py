@@ -1,4 +1,4 @@
-"""One seed of BERT from a cold cache, through the command line, against plain scripts doing the same steps."""
+"""One seed of BERT from a cold cache, through the command line, against scripts of the same steps and precision."""
 
 import argparse
 import json
@@ -11,7 +11,7 @@ from tracker.datasets.records import SPLITS
 
 BASELINES = {
     "afresh": "encoding every batch afresh (scaled from 20 steps)",
-    "cached": "a float32 script with cached activations",
+    "cached": "a script with cached activations",
     "cached-sorted": "that script, encoding in order of length",
 }
 
@@ -57,6 +57,7 @@ def main():
         home.tracker("cache", "--clear")
 
         script = [sys.executable, "-m", "benchmarks.plain_probe", export(home, options.dataset)]
+        script += ["--precision", run["provenance"]["precision"]]
         for mode in options.baseline or BASELINES:
             timed = steps if mode == "afresh" else min(steps, options.time_steps or steps)
             began = time.perf_counter()

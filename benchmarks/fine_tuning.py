@@ -1,7 +1,8 @@
 """Fine-tuning against the transformers Trainer, on WinoGrande's sentences with a rule that can be learnt quickly.
 
-Each problem gets a woman's name and a man's, and the woman is always the answer. Every side has the same batch size,
-rate, schedule and first weights, runs in a process of its own, and is timed from its texts to its last step.
+Each problem gets a woman's name and a man's, and the woman is always the answer. Every side has the same precision,
+batch size, rate, schedule and first weights, runs in a process of its own, and is timed from its texts to its last
+step.
 """
 
 import argparse
@@ -28,9 +29,9 @@ BATCH_SIZE = 16
 MIXED = choose_precision("auto", choose_device("auto")) == torch.bfloat16
 TRAINER = {
     "Trainer, defaults": {},
-    "Trainer, best": {"bf16": MIXED, "train_sampling_strategy": "group_by_length", "optim": "adamw_torch_fused"},
+    "Trainer, best": {"train_sampling_strategy": "group_by_length", "optim": "adamw_torch_fused"},
 }
-OURS = {"tracker": torch.bfloat16 if MIXED else torch.float32, "tracker, float32": torch.float32}
+OURS = {"tracker": torch.bfloat16 if MIXED else torch.float32}
 
 
 def planted(split, count):
@@ -68,7 +69,9 @@ def with_trainer(head, questions, lr, settings):
         shared = {"per_device_train_batch_size": BATCH_SIZE, "num_train_epochs": 1, "learning_rate": lr}
         quiet = {"save_strategy": "no", "report_to": "none", "disable_tqdm": True, "logging_steps": 1}
         warm_up, on_cpu = len(questions) // BATCH_SIZE // 10, not torch.cuda.is_available()
-        arguments = TrainingArguments(folder, use_cpu=on_cpu, warmup_steps=warm_up, **shared, **quiet, **settings)
+        arguments = TrainingArguments(
+            folder, use_cpu=on_cpu, bf16=MIXED, warmup_steps=warm_up, **shared, **quiet, **settings
+        )
         trainer = (Lengths if settings else Trainer)(
             head.network,
             arguments,
@@ -103,7 +106,7 @@ def main():
     if options.side:
         return one_side(options)
     results = {}
-    for side in ("Trainer, best", "tracker", "Trainer, defaults", *["tracker, float32"] * MIXED):
+    for side in ("Trainer, best", "tracker", "Trainer, defaults"):
         command = [sys.executable, "-m", __spec__.name, *sys.argv[1:], "--side", side]
         output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
         results[side] = json.loads(output.splitlines()[-1])

@@ -1,6 +1,6 @@
 """Training the decoder against the same network in plain PyTorch, on the sample of vehicles.
 
-Both have the same first weights, batches, rate and loss, and a process of their own.
+Both have the same precision, first weights, batches, rate and loss, and a process of their own.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from workers.models.batching import even_batches, evenly_shuffled
 from workers.models.device import choose_precision
 from workers.models.finetuning import Recipe
 
-LR, BATCH_SIZE = 2e-3, 16
+LR, BATCH_SIZE, PRECISION = 2e-3, 16, choose_precision("auto", torch.device("cpu"))
 
 
 class Plain(nn.Module):
@@ -38,8 +38,8 @@ class Plain(nn.Module):
 
 
 def with_tracker(decoder, vectors, pictures, epochs):
-    monitor, precision = Recorder(), choose_precision("auto", torch.device("cpu"))
-    fit(decoder, vectors, pictures, lambda epoch: {}, "dev", Recipe(0, LR, BATCH_SIZE, epochs, precision), monitor)
+    monitor = Recorder()
+    fit(decoder, vectors, pictures, lambda epoch: {}, "dev", Recipe(0, LR, BATCH_SIZE, epochs, PRECISION), monitor)
     return [point["train"]["loss"] for point in monitor.curves.values()]
 
 
@@ -53,7 +53,8 @@ def with_pytorch(decoder, vectors, pictures, epochs):
         )
         batch = evenly_shuffled(len(vectors), BATCH_SIZE, 0, step)
         optimizer.zero_grad()
-        loss = squared_error(network(vectors[batch]), targets[batch])
+        with torch.autocast("cpu", torch.bfloat16, torch.bfloat16 == PRECISION):
+            loss = squared_error(network(vectors[batch]).float(), targets[batch])
         loss.backward()
         optimizer.step()
         losses.append(loss.item())

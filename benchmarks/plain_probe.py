@@ -1,4 +1,4 @@
-"""The baselines: edge probing as a researcher would write it, in float32, sharing no code with the tracker.
+"""The baselines: edge probing as a researcher would write it, sharing no code with the tracker.
 
 It reads a JSON file of {split: [[text, [[spans, labels], ...]], ...]}, with spans in characters.
 """
@@ -42,9 +42,9 @@ class Probe(nn.Module):
 
 
 class Study:
-    def __init__(self, model, data, ignored):
+    def __init__(self, model, data, ignored, dtype):
         self.tokenizer = AutoTokenizer.from_pretrained(model)
-        self.encoder = AutoModel.from_pretrained(model, dtype=torch.float32).eval()
+        self.encoder = AutoModel.from_pretrained(model, dtype=dtype).eval()
         names = sorted(
             {name for split in data.values() for _, targets in split for _, some in targets for name in some}
         )
@@ -90,7 +90,8 @@ class Study:
         states = pad_sequence([each["states"] for each in batch], batch_first=True) if cached else self.encode(batch)
         rows = torch.cat([torch.full((len(sentence["gold"]),), row) for row, sentence in enumerate(batch)])
         spans, gold = (torch.cat([sentence[part] for sentence in batch]) for part in ("spans", "gold"))
-        return self.probe(states, rows, spans), gold
+        with torch.autocast("cpu", torch.bfloat16, states.dtype == torch.bfloat16):
+            return self.probe(states, rows, spans).float(), gold
 
     def step(self, batch):
         self.probe.train()
@@ -154,10 +155,13 @@ def main():
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--validate-every", type=int, required=True)
     parser.add_argument("--ignore", default="Other")
+    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
     options = parser.parse_args()
     random.seed(0)
     torch.manual_seed(0)
-    study = Study(options.model, json.loads(options.data.read_text()), options.ignore)
+    study = Study(
+        options.model, json.loads(options.data.read_text()), options.ignore, getattr(torch, options.precision)
+    )
     if options.mode == "afresh":
         print(json.dumps(study.time_afresh(options.steps, options.validate_every)))
         return

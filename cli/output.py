@@ -1,6 +1,5 @@
 """Records to stdout, remarks to stderr. Users' text stays text in each format."""
 
-import csv
 import json
 import math
 import sys
@@ -8,13 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
-from io import StringIO
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from tracker.text import printable, say, spreadsheet_text
+from tracker.text import csv_text, printable, say, spreadsheet_text
 
 if TYPE_CHECKING:
     from tracker.analysis.table import Table
@@ -72,8 +70,7 @@ def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Form
     elif form is Format.csv:
         cell = _csv_cell_for_terminal if sys.stdout.isatty() else _csv_cell
         for batch in chain([[columns]], batches):
-            csv.writer(text := StringIO(), lineterminator="\n").writerows(_converted(cell, batch))
-            sys.stdout.write(text.getvalue())
+            sys.stdout.write(csv_text(_converted(cell, batch)))
     else:
         encode = _json_encoder()
         shape = ", ".join(f"{encode(key).replace('%', '%%')}: %s" for key in _distinct(columns)).join("{}")

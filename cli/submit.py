@@ -109,9 +109,7 @@ def submit_kind(
     form: FormatOption = Format.table,
     **options: Any,
 ) -> None:
-    given = {
-        name: [value] if isinstance(value, bool) else value for name, value in options.items() if value is not None
-    }
+    given = {name: values for name, values in options.items() if values}
     _submit_and_wait(connect(), [Job(kind, given, experiment or ())], device, detach, force, dry_run, form)
 
 
@@ -149,7 +147,7 @@ def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     option, description = option_name(name), field.description or ""
     annotation: Any
     if field.annotation in (bool, bool | None):
-        annotation = Annotated[bool | None, typer.Option(f"{option}/--no-{option[2:]}", help=description)]
+        annotation = Annotated[list[bool] | None, typer.Option(f"{option}/--no-{option[2:]}", help=description)]
     else:
         default = "" if field.is_required() or field.default is None else f"  [default: {field.default}]"
         choices = _metavar(field.annotation).split("|")

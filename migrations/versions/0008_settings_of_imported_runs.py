@@ -3,15 +3,17 @@
 So a run that a file of another split replaced gets its place back, and one of part of a split is set apart.
 """
 
+import hashlib
+import json
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 from uuid import uuid4
 
 import sqlalchemy as sa
 from alembic import op
-
-from tracker.runs.parameters import digest, options_text, param_text, plain_value
 
 revision = "0008"
 down_revision = "0007"
@@ -24,6 +26,8 @@ SCORED = """
     WHERE s.run_id = :run ORDER BY 1, 2, 3
 """
 WITHOUT_SPANS = ("winograd", "entailment", "captions", "classification")
+NUMBER = re.compile(r"-?(((0|[1-9]\d{0,99})(\.\d*)?|\.\d+)([eE][-+]\d{1,3})?|\d\d?(\.\d*)?[eE]\d\d?)", re.ASCII)
+MAY_BE_VERSION = re.compile(r"\d+\.[1-9]0", re.ASCII)
 
 
 def upgrade() -> None:
@@ -97,5 +101,31 @@ def update(run_id: int, **values: Any) -> None:
     op.get_bind().execute(runs.update().where(runs.c.id == run_id).values(**values))
 
 
-def execute(statement: str, **values: Any) -> sa.CursorResult[Any]:
+def execute(statement: str, **values: Any) -> Any:
     return op.get_bind().execute(sa.text(statement), values)
+
+
+# The rest is how parameters were written at this revision, so that a later change cannot alter what it does.
+
+
+def plain_value(value: object) -> object:
+    text = str(value).lower()
+    if isinstance(value, str) and text in ("true", "false"):
+        return text == "true"
+    if not isinstance(value, str | float) or not NUMBER.fullmatch(text) or MAY_BE_VERSION.fullmatch(text):
+        return value
+    if (number := Decimal(text)) == int(number):
+        return int(number)
+    return float(text) if Decimal(repr(float(text))) == number else value
+
+
+def param_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def options_text(options: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={param_text(value)}" for name, value in options.items())
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -111,7 +111,7 @@ class _Stager:
             served = {split for split in SPLITS if (split, resolved) in given}
             served |= without_files if option == "train" else set()
             before = self._sizes.total()
-            for record in READERS[reader].read(path, replace(reading, answers=answers)):
+            for record in READERS[reader].read(path, replace(reading, answers=answers, split=option)):
                 self._check(path, record)
                 if record.split:
                     with_own_splits.add(resolved)

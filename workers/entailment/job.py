@@ -19,6 +19,7 @@ from tracker.errors import TrackerError
 from tracker.jobs.entailment import SVM, EntailmentSpec, lacks_classes
 from tracker.methods.patterns import PatternPair
 from tracker.runs.context import RunContext, Score
+from tracker.runs.marks import marked
 from tracker.schema.results import metrics as stored_metrics
 from workers.entailment import evidence
 from workers.entailment.classifier import Classifier
@@ -79,10 +80,10 @@ def run(spec: EntailmentSpec, context: RunContext) -> None:
         context.add_metrics(name, measures.all_of(found, threshold))
         if not found.labels.any():
             context.note(f"No {name} pair is positive, so there is no precision-recall curve or average precision.")
+    evidence.check_learnt(context, unseen)
     if curves := {name: [found] for name, found in scored.items() if found.labels.any()}:
         title = f"{Path(spec.model).name} {spec.input_format or ''} on {spec.dataset}"
-        context.add_file("precision_recall.png", png(curves_figure({title: curves})))
-    evidence.check_learnt(context, unseen)
+        context.add_file("precision_recall.png", png(curves_figure({marked(title, context.marks): curves})))
     if not spec.from_run:
         context.progress("saving the model")
         context.add_model(model.save)

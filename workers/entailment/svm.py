@@ -56,7 +56,7 @@ class Svm:
         # A model of the job's version 1 has weights for the n-grams alone, which are the first columns.
         margins = [features[:, : len(self.weights)] @ self.weights for features in _in_batches(pairs)]
         advance(len(pairs))
-        return np.concatenate(margins) + self.bias
+        return np.asarray(np.concatenate(margins) + self.bias)
 
 
 class _Side(NamedTuple):

@@ -220,7 +220,7 @@ def _with_classes(found: Predictions) -> Predictions:
     for place, row in enumerate(rows):
         label, prediction = gold[row.label or ""], predicted[row.prediction]
         if label != row.label or prediction != row.prediction:
-            rows[place] = Prediction(*row[:3], label, prediction, *row[5:])
+            rows[place] = row._replace(label=label, prediction=prediction)
     sets = (split_labels(label) for label in (*gold.values(), *predicted.values()) if label is not None)
     return found._replace(is_multi_label=are_vectors and any(len(some) != 1 for some in sets))
 
