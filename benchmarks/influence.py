@@ -114,30 +114,33 @@ def against_kronfluence(model, examples):
         tuning = ("--model", model, "--head", "cls", "--lr", 5e-5, "--limit", examples, "--ner", "none")
         home.tracker("submit", "winograd", *tuning)
         home.run(BIN / "tracker", "artifacts", 1, "model", "--out", home.folder / "model")
-        ours = {}
-        for run, forced in ((2, "0"), (3, "1")):
+        ours, rankings = {}, {}
+        for path, forced in (("off", "0"), ("on", "1")):
             home.settle()
             home.tracker("cache", "--clear")
             home.environment["TRACKER_ONEDNN"] = forced
             with peak_memory() as peak:
-                ours[run] = home.seconds(BIN / "tracker", "submit", "influence", "--from-run", 1, *asked, "--force")
-            print(f"TRACKER_ONEDNN={forced}: {ours[run]:.1f} s in {peak['bytes'] / 1e9:.1f} GB", flush=True)
+                ours[path] = home.seconds(BIN / "tracker", "submit", "influence", "--from-run", 1, *asked)
+            print(f"TRACKER_ONEDNN={forced}: {ours[path]:.1f} s in {peak['bytes'] / 1e9:.1f} GB", flush=True)
+            rankings[path] = home.tracker("sql", "select * from influence_rankings")
+            (run,) = home.tracker("show", "--experiment", "influence")
+            # So that each is a first run, with no earlier one for MLflow to draw beside it.
+            home.tracker("delete", run["id"])
         home.settle()
         dataset = registry.newest_versions(home.db)["winogrande"]
         train = list(problems_of(registry.load_examples(home.db, dataset, "train", examples)))
         queries = [perturbed(template_of(*problem.question), *pair) for pair in pairs]
-        damping = float(home.tracker("show", 2)[0]["provenance"]["absolute_damping"])
+        damping = float(run["provenance"]["absolute_damping"])
         (home.folder / "task").write_bytes(pickle.dumps((train, queries, damping)))
         with peak_memory() as peak:
             began = time.perf_counter()
             phases = home.run(sys.executable, "-m", __spec__.name, "--kronfluence", home.folder).strip()
             theirs, expected = time.perf_counter() - began, np.load(home.folder / "scores.npy")
         print(f"Kronfluence: {theirs:.1f} s in {peak['bytes'] / 1e9:.1f} GB, with {phases}")
-        for run, path in ((2, "off"), (3, "on")):
-            rows = home.tracker("sql", f"select * from influence_rankings where run_id = {run}")
+        for path, rows in rankings.items():
             stored = {(row["train_example"], row["query"]): row["influence"] for row in rows}
             found = np.array([[stored[each.key, query] for query in range(1, 14)] for each in train])
-            show(f"Influence with the AVX-512 path {path}", ours[run], theirs)
+            show(f"Influence with the AVX-512 path {path}", ours[path], theirs)
             correlations = agreement(found, expected)
             print(f"  rank correlation: mean {correlations.mean():.3f}, least {correlations.min():.3f}")
             print(f"  size of the scores against Kronfluence's over n: {found.std() / expected.std():.2f}")
