@@ -15,6 +15,7 @@ x-worker: &worker
     TRACKER_BROKER_URL: redis://:${REDIS_PASSWORD:?Set REDIS_PASSWORD in .env}@redis:6379/0
     MLFLOW_TRACKING_URI: http://mlflow:5000
     PGPASSWORD: *postgres-password
+    HF_TOKEN: ${HF_TOKEN:-}
   depends_on:
     migrate: { condition: service_completed_successfully }
     redis: { condition: service_healthy }
@@ -30,6 +31,8 @@ services:
   postgres:
     image: postgres:17
     user: postgres
+    # Docker's 64 MB is too little for parallel queries and for VACUUM.
+    shm_size: 1gb
     command: ["postgres", "-c", "port=5432", "-c", "max_connections=300"]
     restart: unless-stopped
     environment:

@@ -12,6 +12,7 @@ from cli.options import Experiments, Metrics
 from cli.output import Format, FormatOption, command_group, print_records, print_rows
 from tracker.errors import UserError
 from tracker.runs.local import connect
+from tracker.runs.selection import runs_with_results
 
 if TYPE_CHECKING:
     from tracker.analysis.paired.comparison import Comparison, Contrast
@@ -31,9 +32,13 @@ class Part(StrEnum):
 
 @app.command()
 def compare(
-    run_ids: Annotated[
-        list[int] | None,
+    names: Annotated[
+        list[str] | None,
         typer.Argument(metavar="[RUN RUN...]", help="The baseline first.", autocompletion=completion.run_ids),
+    ] = None,
+    experiment: Annotated[
+        str | None,
+        typer.Option(help="Compare each of its settings with its first.", autocompletion=completion.experiments),
     ] = None,
     a: Annotated[
         list[str] | None, typer.Option("--a", metavar="RUNS", help=f"The baseline's seeds. {_ONE_SIDE}")
@@ -52,11 +57,18 @@ def compare(
 ) -> None:
     """Is b really different from a? Each metric's difference, with a 95% interval and a p-value, and what changed."""
     from tracker.analysis.paired import comparison
+    from tracker.analysis.paired.sides import first_setting
 
-    if run_ids and len(run_ids) > 1 and not (a or b):
-        found = comparison.compare(connect(), run_ids[:1], run_ids[1:], split, metric or (), one_by_one=True)
-    elif a and b and not run_ids:
-        found = comparison.compare(connect(), a, b, split, metric or ())
+    db = connect()
+    if experiment and not (names or a or b):
+        found = comparison.compare(db, [*first_setting(db, experiment)], [experiment], split, metric or ())
+    elif names and not (a or b or experiment):
+        run_ids = [run_id for name in names for run_id in runs_with_results(db, [name])]
+        if len(run_ids) < 2:
+            raise UserError("Name two runs or more, as in `tracker compare 1 2`.")
+        found = comparison.compare(db, run_ids[:1], run_ids[1:], split, metric or (), one_by_one=True)
+    elif a and b and not (names or experiment):
+        found = comparison.compare(db, a, b, split, metric or ())
     else:
         raise UserError("Name two runs or more, as in `tracker compare 1 2`, or give seeds as --a 1,2,3 --b 4,5,6.")
     if show is None and form is Format.table:

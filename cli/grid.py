@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cli.options import Run
+from cli.options import Experiment, Runs
 from cli.output import Format, FormatOption, command_group, print_rows
 from tracker.analysis.papers import save_figure
 from tracker.runs.local import connect
+from tracker.runs.selection import named_runs
 from tracker.text import printable, say
 
 if TYPE_CHECKING:
@@ -26,15 +27,17 @@ _SHADES = (160, 167, 174, 217, 224, 189, 153, 111, 75, 33)
 
 @app.command()
 def grid(
-    run_id: Run,
+    names: Runs = None,
+    experiment: Experiment = None,
     problem: Annotated[str | None, typer.Option(metavar="KEY", help="By default, the most sensitive.")] = None,
     out: Annotated[Path | None, typer.Option(help="Draw it into a .png, .pdf or .svg file.")] = None,
     form: FormatOption = Format.table,
 ) -> None:
     """Show a problem's name-pair grid: the correct name on rows, the wrong one on columns."""
-    from tracker.analysis.winograd.studies import problem_grid
+    from tracker.analysis.winograd.studies import problem_grid, run_with_grid
 
-    found = problem_grid(connect(), run_id, problem)
+    db = connect()
+    found = problem_grid(db, run_with_grid(db, named_runs(db, names or (), experiment), problem), problem)
     say(f"{found.problem.problem}: {found.problem.text}")
     say(found.caption)
     if out is not None:

@@ -1,9 +1,11 @@
 """The entry point. A command's module is imported only when that command is run, so that each starts quickly."""
 
+import errno
 import gc
 import importlib
 import os
 import sys
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -11,7 +13,7 @@ from typer.core import TyperGroup
 
 import tracker
 from cli.output import command_group
-from tracker.errors import TrackerError, UserError, suggest
+from tracker.errors import HOW_TO_MAKE_ROOM, TrackerError, UserError, suggest
 from tracker.text import say, show_remarks
 
 INTERRUPTED = 130
@@ -32,6 +34,12 @@ _MODULE_OF = {command: module for module, commands in _MODULES.items() for comma
 
 
 class Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        # typer would exit with 1 when a reader such as `head` has had enough.
+        with suppress(BrokenPipeError):
+            return super().invoke(ctx)
+        return _leave_broken_pipe()
+
     def list_commands(self, ctx: Any) -> list[str]:
         return list(_MODULE_OF)
 
@@ -78,12 +86,19 @@ def run(arguments: list[str]) -> int:
     except (KeyboardInterrupt, typer.Abort):
         return INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        return _leave_broken_pipe()
+    except MemoryError:
+        say("Error: memory ran out. Nothing was left half written.")
+        return TrackerError.exit_status
     except OSError as error:
-        say(f"Error: {error}")
+        say(f"Error: {error}" + (f". {HOW_TO_MAKE_ROOM}" if error.errno == errno.ENOSPC else ""))
         return TrackerError.exit_status
     return status if isinstance(status, int) else 0
+
+
+def _leave_broken_pipe() -> int:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
 
 
 def _check_text(arguments: list[str]) -> None:

@@ -6,11 +6,17 @@ import typer
 
 from cli import completion
 
-Run = Annotated[int, typer.Argument(metavar="RUN", autocompletion=completion.run_ids)]
-Runs = Annotated[list[int], typer.Argument(metavar="RUN...", autocompletion=completion.run_ids)]
+Runs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[RUN]...", help="Numbers, or ranges such as 4-9.", autocompletion=completion.run_ids),
+]
 ChosenRuns = Annotated[
-    list[int] | None,
-    typer.Argument(metavar="RUN", help="By default, every succeeded run.", autocompletion=completion.run_ids),
+    list[str] | None,
+    typer.Argument(
+        metavar="[RUN]...",
+        help="Numbers, or ranges such as 4-9. By default, every succeeded run.",
+        autocompletion=completion.run_ids,
+    ),
 ]
 Experiment = Annotated[
     str | None, typer.Option(help="Only the runs of this experiment.", autocompletion=completion.experiments)
@@ -23,3 +29,9 @@ Experiments = Annotated[
 ]
 Metrics = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this metric. Can be repeated.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Return as soon as the runs are queued.")]
+Priority = Annotated[
+    int | None, typer.Option(metavar="N", help="Higher goes first. By default 0, where experiments take turns.")
+]
+TimeLimit = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="Fail a run whose attempt takes longer. inf lifts a limit.")
+]

@@ -9,6 +9,7 @@ from cli.options import ChosenRuns, Experiment
 from cli.output import Format, PaperFormat, command_group, print_for_paper, print_json, print_rows
 from tracker.analysis.papers import FIGURES, TABLES, Exhibit, make_figure, make_table, save_figure
 from tracker.runs.local import connect
+from tracker.runs.selection import runs_with_results
 from tracker.text import say
 
 app = command_group()
@@ -26,11 +27,11 @@ def _listed(exhibits: dict[str, Exhibit]) -> str:
 @app.command(epilog=_listed(TABLES))
 def table(
     name: Annotated[str, typer.Argument(help="One of those listed below.", autocompletion=lambda: list(TABLES))],
-    run_ids: ChosenRuns = None,
+    names: ChosenRuns = None,
     experiment: Experiment = None,
     select: Select = None,
     against: Annotated[
-        list[int] | None,
+        list[str] | None,
         typer.Option(metavar="RUN", help="Entailment: test each row against this run. By default, the best on dev."),
     ] = None,
     form: Annotated[
@@ -38,7 +39,9 @@ def table(
     ] = PaperFormat.table,
 ) -> None:
     """Print a table across runs."""
-    grid = make_table(connect(), name, experiment, run_ids or (), select=select, against=against)
+    db = connect()
+    run_ids, references = (runs_with_results(db, some or ()) for some in (names, against))
+    grid = make_table(db, name, experiment, run_ids, select=select, against=references)
     if form in (PaperFormat.markdown, PaperFormat.latex):
         print_for_paper(grid, form)
         return
@@ -54,23 +57,25 @@ def table(
 def figure(
     name: Annotated[str, typer.Argument(help="One of those listed below.", autocompletion=lambda: list(FIGURES))],
     out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg file.")],
-    run_ids: ChosenRuns = None,
+    names: ChosenRuns = None,
     experiment: Experiment = None,
     select: Select = None,
 ) -> None:
     """Draw a figure across runs."""
-    save_figure(make_figure(connect(), name, experiment, run_ids or (), select=select), out)
+    db = connect()
+    save_figure(make_figure(db, name, experiment, runs_with_results(db, names or ()), select=select), out)
     say(f"Wrote {out}")
 
 
 @app.command()
 def report(
     out: Annotated[Path, typer.Option(help="An .html file.")] = Path("report.html"),
-    run_ids: ChosenRuns = None,
+    names: ChosenRuns = None,
     experiment: Experiment = None,
 ) -> None:
     """Write one page with every study's tables, figures and pictures, and how to repeat each run. It works offline."""
     from tracker.analysis.report.page import write_report
 
-    write_report(connect(), out, experiment, run_ids or ())
+    db = connect()
+    write_report(db, out, experiment, runs_with_results(db, names or ()))
     say(f"Wrote {out}")

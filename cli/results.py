@@ -5,14 +5,16 @@ from typing import Annotated
 
 import typer
 
-from cli.options import ChosenRuns, Experiment, Metrics, Run
+from cli import completion
+from cli.options import ChosenRuns, Experiment, Metrics
 from cli.output import Format, FormatOption, PaperFormat, command_group, print_for_paper, print_rows
 from tracker.analysis.summary import summarise
 from tracker.errors import UserError
-from tracker.runs.artifacts import export_artifact
+from tracker.runs.artifacts import export_artifact, export_from_each
 from tracker.runs.local import connect
 from tracker.runs.marks import explain_marks
 from tracker.runs.queries import run_details
+from tracker.runs.selection import is_run_list, named_runs, runs_with_results, say_what_is_left_out
 from tracker.storage.query import read_only_query
 from tracker.text import say
 
@@ -21,19 +23,34 @@ app = command_group()
 
 @app.command()
 def artifacts(
-    run_id: Run,
-    name: Annotated[str | None, typer.Argument(help="Leave it out to list them.")] = None,
-    out: Annotated[Path | None, typer.Option(help="Where to write it. By default, its name, here.")] = None,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[RUN]... [NAME]", help="Leave NAME out to list them.", autocompletion=completion.run_ids
+        ),
+    ] = None,
+    experiment: Experiment = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Where to write it. By default, its name, here. Of several runs, a folder for each."),
+    ] = None,
     form: FormatOption = Format.table,
 ) -> None:
-    """List a run's files, or write one out."""
-    if name is not None:
-        say(f"Wrote {export_artifact(connect(), run_id, name, out)}")
-    elif out is not None:
-        raise UserError(f"--out needs the name of an artifact. `tracker artifacts {run_id}` lists them.")
+    """List runs' files, or write one out."""
+    names = list(words or ())
+    has_name = names and (experiment is not None or (len(names) > 1 and not is_run_list(names[-1])))
+    name, db = names.pop() if has_name else None, connect()
+    run_ids = named_runs(db, names, experiment)
+    if name is None and out is not None:
+        raise UserError(f"--out needs the name of an artifact. `tracker artifacts {run_ids[0]}` lists them.")
+    if name is None:
+        sizes = ((run_id, *item) for run_id in run_ids for item in run_details(db, run_id).artifacts.items())
+        print_rows(("run_id", "name", "bytes"), sizes, form)
+    elif len(run_ids) == 1:
+        say(f"Wrote {export_artifact(db, run_ids[0], name, out)}")
     else:
-        sizes = run_details(connect(), run_id).artifacts
-        print_rows(("run_id", "name", "bytes"), [(run_id, *item) for item in sizes.items()], form)
+        for path in export_from_each(db, run_ids, name, out or Path()):
+            say(f"Wrote {path}")
 
 
 @app.command(context_settings={"ignore_unknown_options": True})
@@ -45,7 +62,7 @@ def sql(query: str, form: FormatOption = Format.table) -> None:
 
 @app.command()
 def summary(
-    run_ids: ChosenRuns = None,
+    names: ChosenRuns = None,
     experiment: Experiment = None,
     split: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this split. Can be repeated.")] = None,
     metric: Metrics = None,
@@ -54,7 +71,10 @@ def summary(
     ] = PaperFormat.table,
 ) -> None:
     """Mean, standard deviation and n over seeds, with a column for whatever else differs between runs."""
-    found = summarise(connect(), experiment, split or (), metric or (), run_ids or ())
+    db = connect()
+    run_ids = runs_with_results(db, names or ())
+    found = summarise(db, experiment, split or (), metric or (), run_ids)
+    say_what_is_left_out(db, experiment, run_ids)
     if form in (PaperFormat.markdown, PaperFormat.latex):
         print_for_paper(found.table(every_metric=bool(metric)), form)
         return

@@ -13,15 +13,16 @@ from pydantic.fields import FieldInfo
 from typer.core import TyperGroup
 
 from cli import completion
-from cli.options import Detach, Experiments
+from cli.options import Detach, Experiments, Priority, TimeLimit
 from cli.output import Format, FormatOption, command_group, print_records
 from cli.waiting import report, show_progress
 from tracker.errors import UserError
 from tracker.jobs.registry import job_kinds, spec_class
 from tracker.jobs.spec import option_name
+from tracker.runs.estimates import duration_text
 from tracker.runs.following import set_going
 from tracker.runs.local import connect
-from tracker.runs.queues import DEVICES
+from tracker.runs.queues import DEVICES, Terms
 from tracker.runs.study import read_study, with_their_data
 from tracker.runs.submit import Job, preview, submit
 from tracker.storage.database import Database
@@ -64,7 +65,8 @@ _COMPLETED: dict[str, Callable[..., list[str]]] = {
     "dataset": completion.dataset_names,
     "from_run": completion.run_ids,
 }
-_PREVIEWED = ("job", "id", "status", "reused", "kind", "model", "dataset", "options", "seed")
+_PREVIEWED: tuple[str, ...] = ("job", "id", "status", "reused", "kind", "model", "dataset", "options", "seed")
+_PREVIEWED += ("work", "disk_bytes", "seconds")
 
 
 @group.callback(invoke_without_command=True)
@@ -76,6 +78,8 @@ def submit_study(
     ] = None,
     experiment: Annotated[list[str] | None, typer.Option(metavar="NAME", help="In place of the study's own.")] = None,
     device: Device = "auto",
+    priority: Priority = None,
+    time_limit: TimeLimit = None,
     detach: Detach = False,
     force: Force = False,
     dry_run: DryRun = False,
@@ -83,7 +87,8 @@ def submit_study(
 ) -> None:
     """Queue runs of a job, or a whole study, and wait for them."""
     if context.invoked_subcommand:
-        if any((file, overrides, experiment, detach, force, dry_run, device != "auto", form is not Format.table)):
+        has_terms = Terms(device, priority, time_limit) != Terms("auto")
+        if any((file, overrides, experiment, detach, force, dry_run, has_terms, form is not Format.table)):
             raise UserError(f"Give either --file, or {context.invoked_subcommand} first and then its options.")
         return
     if file is None:
@@ -95,7 +100,7 @@ def submit_study(
         replacing.setdefault(name, []).append(value)
     jobs, db = read_study(file, replacing), connect()
     jobs = [replace(job, experiments=experiment or job.experiments) for job in with_their_data(db, jobs)]
-    _submit_and_wait(db, jobs, device, detach, force, dry_run, form)
+    _submit_and_wait(db, jobs, Terms(device, priority, time_limit), detach, force, dry_run, form)
 
 
 def submit_kind(
@@ -103,6 +108,8 @@ def submit_kind(
     *,
     experiment: Experiments = None,
     device: Device = "auto",
+    priority: Priority = None,
+    time_limit: TimeLimit = None,
     detach: Detach = False,
     force: Force = False,
     dry_run: DryRun = False,
@@ -110,23 +117,41 @@ def submit_kind(
     **options: Any,
 ) -> None:
     given = {name: values for name, values in options.items() if values}
-    _submit_and_wait(connect(), [Job(kind, given, experiment or ())], device, detach, force, dry_run, form)
+    _submit_and_wait(
+        connect(),
+        [Job(kind, given, experiment or ())],
+        Terms(device, priority, time_limit),
+        detach,
+        force,
+        dry_run,
+        form,
+    )
 
 
 def _submit_and_wait(
-    db: Database, jobs: list[Job], device: str, detach: bool, force: bool, dry_run: bool, form: Format
+    db: Database, jobs: list[Job], terms: Terms, detach: bool, force: bool, dry_run: bool, form: Format
 ) -> None:
     if dry_run:
         records = preview(db, jobs, force)
         new, done = (sum(record["status"] == status for record in records) for status in ("new", "succeeded"))
         say(f"{new} run(s) would be new, {done} reused, and {len(records) - new - done} resumed or waited for.")
+        _say_totals([record for record in records if record["status"] != "succeeded"])
         print_records(records, form, _PREVIEWED, _PREVIEWED)
         return
     with _first_ctrl_c_only():
-        submitted = submit(db, jobs, force, device)
+        submitted = submit(db, jobs, force, terms)
         run_ids, started = [run.run_id for run in submitted], [run.run_id for run in submitted if run.started]
         set_going(db, run_ids, started, None if detach else show_progress)
     report(db, run_ids, form, reused={run.run_id for run in submitted if run.reused})
+
+
+def _say_totals(to_do: list[dict[str, Any]]) -> None:
+    sizes, times = ([each[name] for each in to_do if each[name] is not None] for name in ("disk_bytes", "seconds"))
+    if sizes:
+        largest, total = max(sizes) / 1e6, sum(sizes) / 1e6
+        say(f"Disk: up to about {largest:,.0f} MB for one run, and at the very most {total:,.0f} MB for all.")
+    if times:
+        say(f"Going by earlier runs, {len(times)} of the {len(to_do)} take about {duration_text(sum(times))} in all.")
 
 
 @contextmanager

@@ -27,8 +27,9 @@ def ui(
         repair.bring_up_to_date(db)
     except TrackerError as error:
         say(str(error))
-    say(f"Starting MLflow at http://{server.LOOPBACK}:{port}/{server.start_page(db.settings)} (Ctrl-C stops it)")
-    server.serve(db.settings, port)
+    settings = server.readable_view(db.settings)
+    say(f"Starting MLflow at http://{server.LOOPBACK}:{port}/{server.start_page(settings)} (Ctrl-C stops it)")
+    server.serve(settings, port)
 
 
 @app.command()

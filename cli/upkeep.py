@@ -9,13 +9,14 @@ from typing import Annotated
 import typer
 
 from cli.output import Format, FormatOption, command_group, print_rows
+from tracker.datasets.catalogue import download_root
 from tracker.errors import TrackerError
 from tracker.mlflow_view import repair
 from tracker.models.cache import activation_root, shards, shrink
 from tracker.models.folders import carried_root
 from tracker.runs.local import connect
-from tracker.settings import Settings
-from tracker.storage import store, transfer
+from tracker.settings import Settings, check_writable
+from tracker.storage import compaction, store, transfer
 from tracker.storage.database import Database
 from tracker.text import say
 
@@ -33,8 +34,10 @@ def cache(
     settings = Settings.from_environment()
     root = activation_root(settings.cache_folder)
     if clear:
+        check_writable(settings.home)
         shrink(root, 0)
-        shutil.rmtree(carried_root(settings.cache_folder), ignore_errors=True)
+        for folder in (carried_root(settings.cache_folder), download_root(settings.cache_folder)):
+            shutil.rmtree(folder, ignore_errors=True)
     sizes: Counter[str] = Counter()
     for shard in shards(root):
         sizes[shard.path.parent.name] += shard.size
@@ -54,7 +57,30 @@ def backup(
     out: Annotated[Path | None, typer.Option(help="By default, a new file in the home's backups/.")] = None,
 ) -> None:
     """Copy the database to a file, while runs go on. Trained models are in the artifact store, not in it."""
-    print(transfer.back_up(Database(Settings.from_environment()), out))
+    print(transfer.back_up(store.as_it_is(Settings.from_environment()), out))
+
+
+@database.command()
+def restore(file: Annotated[Path, typer.Argument(help="A file that `db backup` wrote.")]) -> None:
+    """Put a backup in the place of the home's SQLite file, or into an empty PostgreSQL database."""
+    db = Database(Settings.from_environment())
+    kept = transfer.restore(db, file)
+    say(f"Restored {db}.{f' What it held before is in {kept}.' if kept else ''} `tracker sync` updates MLflow.")
+
+
+@database.command()
+def compact() -> None:
+    """Give the room of deleted runs back to the disk, and remove files that no run refers to."""
+    from tracker.runs.deletion import remove_leftovers
+
+    db = connect()
+    db.check_writable()
+    before = compaction.size_of(db)
+    with db.spare_room():
+        removed = remove_leftovers(db)
+        compaction.compact(db)
+    after = compaction.size_of(db)
+    say(f"The database went from {before / 1e6:,.1f} to {after / 1e6:,.1f} MB. Removed {removed} leftover file(s).")
 
 
 @database.command()

@@ -42,6 +42,8 @@ def print_runs(records: Sequence[dict[str, Any]], form: Format, first: Sequence[
     columns = [*first, *(name for name in LISTED if name not in first), *results]
     if form is Format.table and (explained := explain_marks(record["marks"] for record in records)):
         say(explained)
+    if "replaced_by" in last and any(record["replaced_by"] for record in records):
+        say("A run with replaced_by is left out of summaries, tables and figures, since that newer run repeats it.")
     print_records(records, form, columns, [*first, "model", "dataset", "options", "seed", *results, *last])
 
 

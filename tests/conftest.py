@@ -98,6 +98,13 @@ def lab(make_home, postgres, mlflow_server):
 
 
 @pytest.fixture
+def disk(tmp_path):
+    made = needing(lambda: servers.SmallDisk(tmp_path / "disk", megabytes=48))
+    yield made
+    made.close()
+
+
+@pytest.fixture
 def no_runner(monkeypatch):
     """For tests that copy to MLflow themselves, or not at all."""
     monkeypatch.setattr(dispatch, "keep_going", lambda db: None)

@@ -202,7 +202,7 @@ def as_probes(db, params, **columns):
 
 def test_a_repeated_seed_counts_once(db):
     runs = [record(db, system(range(n)), "same", seed=n) for n in (3, 4, 9)]
-    as_probes(db, {}, seed=0)
+    as_probes(db, {}, seed=0, replicate="one")
     assert compare(db, runs[:2], runs[2:]).metrics()[0]["runs_a"] == "2"
 
 

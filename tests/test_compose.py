@@ -57,6 +57,13 @@ def test_ports_users_volumes_and_health_checks(services):
     assert [name for name, service in services.items() if service.get("profiles")] == ["gpu-worker"]
 
 
+def test_workers_can_back_up_read_japanese_and_reach_gated_models(services):
+    dockerfile, version = (ROOT / "Dockerfile").read_text(), services["postgres"]["image"].rpartition(":")[2]
+    assert f"postgresql-client-{version} " in dockerfile and "'.[ja]'" in dockerfile
+    assert int(services["postgres"]["shm_size"]) >= 2**30
+    assert all("HF_TOKEN" in services[name]["environment"] for name in ("worker", "gpu-worker"))
+
+
 class Native:
     """Stands in for the engine: loopback for the network, folders for volumes, and the images' first-time set-up."""
 

@@ -128,7 +128,7 @@ def test_every_catalogue_entry_pulls_from_the_mirror(tmp_path, shared):
 def test_pull_takes_a_file_out_of_its_archive(tmp_path, shared, monkeypatch):
     entry = catalogue.entry_named("spr2")
 
-    def download(url, path, _place):
+    def download(_session, url, path):
         path.parent.mkdir(exist_ok=True)
         if url.endswith("protoroles_eng_udewt.tar.gz"):
             with tarfile.open(path, "w:gz", compresslevel=1) as archive:
@@ -137,7 +137,7 @@ def test_pull_takes_a_file_out_of_its_archive(tmp_path, shared, monkeypatch):
             assert "/UD_English-EWT/17a19823" in url
             shutil.copyfile(shared / "spr2/ud" / url.rpartition("/")[2], path)
 
-    monkeypatch.setattr(catalogue, "_download", download)
+    monkeypatch.setattr("tracker.datasets.downloads.download", download)
     db = open_database(Settings(tmp_path))
     assert catalogue.pull(db, entry)[0][0].size("test", "targets") == 582
     with pytest.raises(UserError, match="not published as it stands"):

@@ -89,9 +89,9 @@ def test_table_has_mcnemars_marks(study):
         ("fc+fw", "2"),
     ]
     first, fourth = stored(study, 1, "test")[2], stored(study, 4, "test")[2]
-    assert records[2]["p_against_1"] == pytest.approx(
-        binomtest(int((first > fourth).sum()), int((first != fourth).sum())).pvalue, rel=1e-10, abs=0
-    )
+    by_rows = binomtest(int((first > fourth).sum()), int((first != fourth).sum())).pvalue
+    # Test repeats pairs, so they are swapped a pair at a time, and no swap of 9,999 is as extreme.
+    assert by_rows < 1e-30 and records[2]["p_against_1"] == 1 / 10_000
     assert (records[1]["marks"], records[2]["marks"]) == ("", "*")
     assert records[1]["p_against_4"] == records[2]["p_against_1"]
     assert r"\%" in study.run("table", "entailment", "--format", "latex").stdout

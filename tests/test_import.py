@@ -78,7 +78,7 @@ def test_bad_files_name_the_cause_and_leave_nothing(db, tmp_path, content, cause
 @given(st.lists(st.text(',;\t"\n |.0a1é', max_size=12), max_size=6))
 def test_any_rows_are_read_or_refused(tmp_path, lines):
     try:
-        rows = predictions.read(saved(tmp_path, "\n".join(["example,label,prediction,score", *lines]))).rows
+        rows = list(predictions.read(saved(tmp_path, "\n".join(["example,label,prediction,score", *lines]))).rows)
     except UserError as error:
         assert "data.txt" in str(error)
     else:

@@ -75,9 +75,11 @@ def test_runs_of_the_first_release_are_regrouped(db, add, monkeypatch):
         add(**typed), add("dev", **typed), add(which=[2, 0], seed=1, **typed)
         add(seed=2, params={"lr": 0.01}, experiments=["early"]), add(seed=2, **typed)
     assert [runs for *_, runs in accuracies(db)] == ["2,3,5", "2,3,5", "4"]
-    (migration,) = MIGRATIONS.glob("versions/*_settings_of_imported_runs.py")
+    regrouping, replacing = (runpy.run_path(*MIGRATIONS.glob(f"versions/{name}_*.py")) for name in ("0008", "0009"))
     with db.write() as connection, Operations.context(MigrationContext.configure(connection)):
-        runpy.run_path(migration)["upgrade"]()
+        connection.exec_driver_sql("UPDATE runs SET replaced_by = NULL")
+        regrouping["upgrade"]()
+        replacing["settle_replicates"]()
 
     assert accuracies(db) == [("test", 0.25, "1,5"), ("dev", 0.25, "2"), ("test-part", 0.5, "3")]
     assert accuracies(db, "early") == [("test", 0.25, "5")]

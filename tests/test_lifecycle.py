@@ -14,7 +14,7 @@ from tracker.runs.queries import run_details
 from tracker.runs.queues import home_queue
 from tracker.runs.submit import Job, submit
 from tracker.schema.columns import Now
-from tracker.schema.results import metric_history
+from tracker.schema.results import metric_history, stored_artifacts
 from tracker.schema.runs import runs
 
 
@@ -76,11 +76,12 @@ def test_results_appear_with_success_or_not_at_all(db):
     context = RunContext(db, claim(db, run_id))
     context.add_metrics("test", {"total": 1})
     context.add_file("twice.txt", b"a")
-    context.add_file("twice.txt", b"b")
+    with db.write() as connection:
+        connection.execute(stored_artifacts.insert().values(run_id=run_id, name="twice.txt", bytes=0))
     with pytest.raises(TrackerError):
         context.finish()
     details = run_details(db, run_id)
-    assert (details.run["status"], details.metrics, details.artifacts) == ("running", {}, {})
+    assert (details.run["status"], details.metrics, details.artifacts) == ("running", {}, {"twice.txt": 0})
 
 
 def test_resuming_forgets_what_was_logged_after_the_checkpoint(db):

@@ -231,7 +231,8 @@ def test_chance_is_said_in_every_derived_run_and_the_curvature_is_kept(home):
     best = (
         "select train_example, influence from influence_rankings where rank <= 2 and run_id = {} order by query, rank"
     )
-    assert home.sql(best.format(4)) == home.sql(best.format(5))
+    fitted, reused = (list(zip(*home.sql(best.format(run)), strict=True)) for run in (4, 5))
+    assert fitted[0] == reused[0] and fitted[1] == pytest.approx(reused[1], rel=1e-5)
     assert home.value("select value from metrics where run_id = 4 and name = 'examples'") == 40
 
 

@@ -67,10 +67,10 @@ def test_attempt_frozen_in_the_middle_of_its_results_blocks_nobody(db):
     stale.add_metrics("test", {"total": 1})
     stale.add_file("same.txt", b"stale")
 
-    def freezing():
+    def freezing(by_table=stale._rows.by_table):
+        yield from by_table()
         frozen.set()
         thawed.wait(60)
-        yield from ()
 
     def finish():
         try:
@@ -78,7 +78,7 @@ def test_attempt_frozen_in_the_middle_of_its_results_blocks_nobody(db):
         except BaseException as error:
             errors.append(error)
 
-    stale.add_scores(freezing())
+    stale._rows.by_table = freezing
     thread = threading.Thread(target=finish)
     thread.start()
     frozen.wait(30)

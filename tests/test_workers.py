@@ -29,6 +29,7 @@ def two_gpus(tmp_path):
     (tmp_path / "stand-in/torch.py").write_text(
         "class cuda:\n    device_count = staticmethod(lambda: 2)\n"
         "    get_device_name = staticmethod('Card {}'.format)\n"
+        "def ones(*shape, device):\n    return __import__('numpy').ones(shape)\n"
     )
     return tmp_path / "stand-in"
 
@@ -182,7 +183,7 @@ def test_doctor_names_each_fault_with_its_fix(lab):
         return {each["check"]: each for each in lab.user.json("doctor", status=status, **variables)}
 
     well = findings(0)
-    assert list(well) == ["database", "schema", "broker", "mlflow", "workers", "device", "disk"]
+    assert list(well) == ["database", "schema", "broker", "mlflow", "workers", "device", "disk", "models"]
     assert [well[name]["status"] for name in list(well)[:5]] == ["ok", "ok", "ok", "ok", "warning"]
     assert "tracker worker" in well["workers"]["fix"]
     nowhere = f"me:{PASSWORD}@127.0.0.1:{free_port()}"
@@ -225,7 +226,7 @@ def test_copied_history_answers_alike_and_goes_on_in_the_lab(lab, home, tiny_ber
     assert lab.user.json("summary") == home.json("summary")
     copies = lab.mlflow.runs()
     assert all(copies[uuid][0][0] == copy for uuid, copy in lab.user.sql("select uuid, mlflow_run_id from runs"))
-    assert "not empty" in home.run("db", "copy", url, status=2).stderr
+    assert "no row was copied again" in home.run("db", "copy", url).stderr
 
     shutil.rmtree(home.folder)
     lab.worker()

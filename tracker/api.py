@@ -15,11 +15,12 @@ from tracker.datasets import catalogue, registry
 from tracker.datasets.formats import predictions
 from tracker.datasets.formats.reading import ReadOptions
 from tracker.errors import TrackerError, UserError
-from tracker.runs import dispatch, following, lifecycle, local, queries
+from tracker.runs import dispatch, following, lifecycle, local, queries, selection
 from tracker.runs.artifacts import export_artifact
-from tracker.runs.deletion import delete_runs
+from tracker.runs.deletion import delete_runs, drop_models
 from tracker.runs.logs import read_log
 from tracker.runs.queries import RunDetails
+from tracker.runs.queues import Terms
 from tracker.runs.study import read_study, with_their_data
 from tracker.runs.submit import Job, submit
 from tracker.settings import Settings
@@ -33,7 +34,8 @@ if TYPE_CHECKING:
     from tracker.analysis.paired.comparison import Comparison
 
 Location = str | PathLike[str]
-Runs = int | Iterable[int]
+# Numbers, or ranges such as "4-9".
+Runs = int | str | Iterable[int | str]
 Names = str | Iterable[str]
 
 
@@ -76,7 +78,7 @@ class Tracker:
 
     @property
     def home(self) -> Path:
-        return self._db.settings.home
+        return self._db.settings.home.resolve()
 
     def add_data(
         self,
@@ -106,10 +108,14 @@ class Tracker:
         wait: bool = True,
         force: bool = False,
         device: str = "auto",
+        priority: int | None = None,
+        time_limit: float | None = None,
         **options: Any,
     ) -> list[int]:
         """`options` are the kind's, with _ for -, and a list is a sweep. Returns the runs."""
-        return self._submit([Job(kind, _options(options), _several(experiment))], wait, force, device)
+        return self._submit(
+            [Job(kind, _options(options), _several(experiment))], wait, force, Terms(device, priority, time_limit)
+        )
 
     def submit_study(
         self,
@@ -119,41 +125,56 @@ class Tracker:
         wait: bool = True,
         force: bool = False,
         device: str = "auto",
+        priority: int | None = None,
+        time_limit: float | None = None,
         **overrides: Any,
     ) -> list[int]:
         jobs = with_their_data(self._db, read_study(Path(file), _options(overrides)))
         named = [replace(job, experiments=_several(experiment) or job.experiments) for job in jobs]
-        return self._submit(named, wait, force, device)
+        return self._submit(named, wait, force, Terms(device, priority, time_limit))
 
-    def wait(self, runs: Runs) -> "DataFrame":
-        run_ids = self._known(runs)
+    def wait(self, runs: Runs = (), *, experiment: str | None = None) -> "DataFrame":
+        run_ids = self._named(runs, experiment)
         following.follow(self._db, run_ids)
         return _frame(queries.LISTED, self._succeeded(run_ids))
 
-    def cancel(self, runs: Runs) -> list[int]:
-        cancelled = lifecycle.cancel(self._db, self._known(runs))
+    def cancel(self, runs: Runs = (), *, experiment: str | None = None) -> list[int]:
+        cancelled = lifecycle.cancel(self._db, self._named(runs, experiment))
         dispatch.keep_going(self._db)
         return cancelled
 
-    def retry(self, runs: Runs | None = None, *, wait: bool = True) -> list[int]:
-        """By default, every failed run."""
-        retried = dispatch.retry(self._db, queries.failed_runs(self._db) if runs is None else self._known(runs))
+    def retry(
+        self,
+        runs: Runs | None = None,
+        *,
+        experiment: str | None = None,
+        wait: bool = True,
+        priority: int | None = None,
+        time_limit: float | None = None,
+    ) -> list[int]:
+        """By default, every failed run, or an experiment's."""
+        chosen = queries.failed_runs(self._db, experiment) if runs is None else self._named(runs, experiment)
+        retried = dispatch.retry(self._db, chosen, Terms(None, priority, time_limit))
         dispatch.announce(self._db, retried)
         if wait:
             self.wait(retried)
         return retried
 
-    def delete(self, runs: Runs, *, with_dependents: bool = False) -> list[int]:
-        return delete_runs(self._db, self._known(runs), with_dependents)
+    def delete(self, runs: Runs = (), *, experiment: str | None = None, with_dependents: bool = False) -> list[int]:
+        return delete_runs(self._db, self._named(runs, experiment), with_dependents)
+
+    def drop_models(self, runs: Runs = (), *, experiment: str | None = None) -> list[int]:
+        """Delete runs' models and checkpoints, and keep their results."""
+        return drop_models(self._db, self._named(runs, experiment))
 
     def runs(self, *, status: str | None = None, experiment: str | None = None) -> "DataFrame":
         return _frame(queries.LISTED, queries.list_runs(self._db, None, status, experiment))
 
     def show(self, run: int) -> RunDetails:
-        return queries.run_details(self._db, int(run))
+        return queries.shown_details(self._db, int(run))
 
     def logs(self, run: int) -> str:
-        return "\n".join(text for _, text in read_log(self._db, *self._known(run)))
+        return "\n".join(text for _, text in read_log(self._db, *self._named(int(run))))
 
     def artifact(self, run: int, name: str, out: Location | None = None) -> Path:
         return export_artifact(self._db, int(run), name, None if out is None else Path(out))
@@ -167,10 +188,12 @@ class Tracker:
     def summary(
         self, runs: Runs = (), *, experiment: str | None = None, split: Names = (), metric: Names = ()
     ) -> "DataFrame":
-        found = summarise(self._db, experiment, _several(split), _several(metric), self._known(runs))
+        run_ids = self._known(runs)
+        found = summarise(self._db, experiment, _several(split), _several(metric), run_ids)
+        selection.say_what_is_left_out(self._db, experiment, run_ids)
         return _frame(found.columns, found.records())
 
-    def compare(self, a: Runs | str, b: Runs | str, *, split: str | None = None, metric: Names = ()) -> Compared:
+    def compare(self, a: Runs, b: Runs, *, split: str | None = None, metric: Names = ()) -> Compared:
         """Each side is a run, the runs of several seeds, or an experiment."""
         from tracker.analysis.paired.comparison import compare
 
@@ -236,8 +259,8 @@ class Tracker:
         origin = Origin(model, command, model, dataset, int(seed), _several(experiment), params or {}, own)
         return int(self._succeeded([record_predictions(self._db, found, origin).run_id])[0]["id"])
 
-    def _submit(self, jobs: Sequence[Job], wait: bool, force: bool, device: str) -> list[int]:
-        submitted = submit(self._db, jobs, force, device)
+    def _submit(self, jobs: Sequence[Job], wait: bool, force: bool, terms: Terms) -> list[int]:
+        submitted = submit(self._db, jobs, force, terms)
         run_ids, started = [run.run_id for run in submitted], [run.run_id for run in submitted if run.started]
         following.set_going(self._db, run_ids, started, following.log_progress if wait else None)
         if wait:
@@ -250,13 +273,19 @@ class Tracker:
             raise TrackerError("\n".join(stopped))
         return records
 
+    def _named(self, runs: Runs, experiment: str | None = None) -> list[int]:
+        names = _run_names(runs)
+        return selection.named_runs(self._db, names, experiment) if names or experiment is not None else []
+
     def _known(self, runs: Runs) -> list[int]:
-        given = _several(runs)
-        if not all(hasattr(run, "__index__") for run in given):
-            raise UserError(f"A run is named by its number, not {runs!r}. For an experiment, give experiment=.")
-        run_ids = list(map(int, given))
-        queries.check_runs(self._db, run_ids)
-        return run_ids
+        return selection.runs_with_results(self._db, _run_names(runs))
+
+
+def _run_names(runs: Runs) -> list[int | str]:
+    given = _several(runs)
+    if not all(isinstance(run, int) or (isinstance(run, str) and selection.is_run_list(run)) for run in given):
+        raise UserError(f"A run is named by its number, not {runs!r}. For an experiment, give experiment=.")
+    return given
 
 
 def _several(given: Any) -> list[Any]:

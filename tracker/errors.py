@@ -5,9 +5,12 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from tracker.anchors import with_real_paths
+
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)(?!\d+(?:[/?\s]|$))\S{1,1000}@")
 _KEYWORD_PASSWORD = re.compile(r"(password=)[^\s&]+", re.IGNORECASE)
 _CHOICES_SHOWN = 12
+HOW_TO_MAKE_ROOM = "`tracker cache --clear`, `tracker delete` and `tracker db compact` make room."
 
 
 class TrackerError(Exception):
@@ -15,9 +18,16 @@ class TrackerError(Exception):
 
     exit_status = 1
 
+    def __str__(self) -> str:
+        return with_real_paths(super().__str__())
+
 
 class Unreachable(TrackerError):
     """A server does not answer. The same call may work later."""
+
+
+class DiskFull(TrackerError):
+    """There was no room for a write, which was undone."""
 
 
 class UserError(TrackerError):
@@ -43,8 +53,8 @@ def suggest(given: str, known: Iterable[str]) -> str:
 
 
 def redact(text: str) -> str:
-    """Hide the passwords of any URLs in text that is about to be printed or stored."""
-    return _KEYWORD_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))
+    """Prepare text that is about to be printed or stored: no URL's password, and the home's real path."""
+    return _KEYWORD_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", with_real_paths(text)))
 
 
 def first_line(error: BaseException) -> str:

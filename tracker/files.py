@@ -27,6 +27,8 @@ def replacing(path: Path) -> Iterator[Path]:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Wait for a lock that the system frees when its holder dies."""
-    with path.open("a") as handle:
-        fcntl.flock(handle, fcntl.LOCK_EX)
+    # Someone who may only read still waits for those who write.
+    may_write = os.access(path if path.exists() else path.parent, os.W_OK)
+    with path.open("a" if may_write else "r") as handle:
+        fcntl.flock(handle, fcntl.LOCK_EX if may_write else fcntl.LOCK_SH)
         yield

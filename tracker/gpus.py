@@ -8,15 +8,34 @@ from typing import NamedTuple
 
 from tracker.errors import TrackerError
 
-_ASK = (
-    "import json, torch; print(json.dumps([torch.cuda.get_device_name(n) for n in range(torch.cuda.device_count())]))"
-)
+# A build of torch lists a GPU that it has no kernels for, so one is run.
+_ASK = """
+import json, torch
+
+def fault(device):
+    try:
+        square = torch.ones(8, 8, device=device)
+        (square @ square + 1).sum().item()
+    except Exception as error:
+        return str(error).strip().partition("\\n")[0] or type(error).__name__
+    return ""
+
+print(json.dumps([(torch.cuda.get_device_name(n), fault(f"cuda:{n}")) for n in range(torch.cuda.device_count())]))
+"""
+NO_KERNELS = "Install a build of torch that has kernels for it, such as the CUDA 12.6 one for a V100."
 
 
 class Gpu(NamedTuple):
     # The value of CUDA_VISIBLE_DEVICES that shows this one alone.
     selector: str
     name: str
+    # Why it could not run a kernel, or empty.
+    fault: str = ""
+
+    @property
+    def lacks_kernels(self) -> bool:
+        """As against being full or taken, which passes."""
+        return bool(self.fault) and not ("out of memory" in self.fault or "busy" in self.fault)
 
 
 def visible_gpus() -> list[Gpu]:
@@ -24,7 +43,7 @@ def visible_gpus() -> list[Gpu]:
     done = subprocess.run([sys.executable, "-P", "-c", _ASK], capture_output=True, text=True)
     if done.returncode:
         raise TrackerError(f"torch cannot list the GPUs: {done.stderr.strip().rpartition(chr(10))[2]}")
-    names = json.loads(done.stdout.splitlines()[-1])
+    found = json.loads(done.stdout.splitlines()[-1])
     given = os.environ.get("CUDA_VISIBLE_DEVICES")
-    selectors = [part.strip() for part in given.split(",")] if given else map(str, range(len(names)))
-    return list(map(Gpu, selectors, names))
+    selectors = [part.strip() for part in given.split(",")] if given else map(str, range(len(found)))
+    return [Gpu(selector, *gpu) for selector, gpu in zip(selectors, found, strict=False)]

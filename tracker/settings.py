@@ -9,11 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from uuid import uuid4
 
+from tracker.anchors import anchored, descriptors_of
 from tracker.errors import UserError
 from tracker.files import locked, replacing
 
 HOME_NAME = ".tracker"
 BEATS_PER_LEASE = 6
+_INHERITED_HOME = "TRACKER_HOME_DESCRIPTOR"
 _REDIS_URL = re.compile(r"rediss?://([^@/#?\s]*@)?([\w.-]*|\[[\da-fA-F:]+])(:\d{1,5})?(/\d*)?(\?\S*)?")
 
 log = logging.getLogger(__name__)
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Settings:
+    # An anchor where there can be one. Resolve it to show it, and for nothing else.
     home: Path
     database_url: str | None = None
     mlflow_uri: str | None = None
@@ -39,20 +42,27 @@ class Settings:
             data_mirror=Path(mirror).expanduser().resolve() if mirror else None,
             heartbeat_seconds=_positive_number("TRACKER_HEARTBEAT_SECONDS", cls.heartbeat_seconds),
             cache_gb=_positive_number("TRACKER_CACHE_GB", cls.cache_gb),
-            home=_made(home.expanduser().resolve() if home else _default_home()),
+            home=anchored(_inherited_home() or _made(home.expanduser().resolve() if home else _default_home())),
         )
 
     def environment(self) -> dict[str, str]:
-        """The environment in which a process that we start has these same settings."""
-        return os.environ | {
-            "TRACKER_HOME": str(self.home),
+        """The variables that give these settings to a process that we start, if it inherits `descriptors`."""
+        return {
+            "TRACKER_HOME": str(self.home.resolve()),
+            _INHERITED_HOME: "".join(map(str, self.descriptors)),
             "TRACKER_DATABASE_URL": self.database_url or "",
             "MLFLOW_TRACKING_URI": self.mlflow_uri or "",
             "TRACKER_BROKER_URL": self.broker_url or "",
-            "TRACKER_DATA_MIRROR": str(self.data_mirror or ""),
             "TRACKER_HEARTBEAT_SECONDS": str(self.heartbeat_seconds),
-            "TRACKER_CACHE_GB": str(self.cache_gb),
         }
+
+    @property
+    def descriptors(self) -> list[int]:
+        return descriptors_of(self.home)
+
+    @property
+    def home_is_deleted(self) -> bool:
+        return not (self.home.exists() and self.home.stat().st_nlink)
 
     @property
     def lease_seconds(self) -> float:
@@ -72,6 +82,7 @@ class Settings:
         """Names this home in a shared database, and survives a move of the folder."""
         path = self.home / "id"
         if not path.exists():
+            check_writable(self.home)
             with locked(self.home / "id.lock"):
                 if not path.exists():
                     with replacing(path) as draft:
@@ -102,8 +113,19 @@ def _positive_number(variable: str, default: float) -> float:
     return value
 
 
+def check_writable(path: Path) -> None:
+    if not os.access(path, os.W_OK):
+        raise UserError(f"{path} is read-only, so nothing can be changed there. Work in a copy of the home.")
+
+
 def existing_home() -> Path | None:
     return home if (home := _default_home()).is_dir() else None
+
+
+def _inherited_home() -> Path | None:
+    """The folder may have moved since our parent named it. Whatever a job starts does not inherit it."""
+    descriptor = os.environ.pop(_INHERITED_HOME, "")
+    return Path(f"/proc/self/fd/{descriptor}") if descriptor else None
 
 
 def _default_home() -> Path:

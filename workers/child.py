@@ -12,17 +12,21 @@ import shutil
 import signal
 import sys
 import threading
+import time
 import traceback
 import warnings
 from contextlib import suppress
 from typing import NoReturn
 
+from tracker.jobs.source import forget_edited_modules
+from tracker.settings import Settings
 from workers import job_process
 
 
 def main() -> None:
     lifeline, report, scratch = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
     _die_with_parent(lifeline, scratch)
+    started, settings = time.time_ns(), Settings.from_environment()
     requests = os.fdopen(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for line in requests:
@@ -31,7 +35,7 @@ def main() -> None:
         if not request["attempt"]:
             continue
         if not _can_fork():
-            _run_and_exit(request["attempt"])
+            _run_and_exit(settings, started, request["attempt"])
         with warnings.catch_warnings():
             # The thread that Python warns of only waits on the lifeline, and holds no lock.
             warnings.simplefilter("ignore", DeprecationWarning)
@@ -39,7 +43,7 @@ def main() -> None:
         if job == 0:
             os.close(report)
             _die_with_parent(lifeline, scratch)
-            _run_and_exit(request["attempt"])
+            _run_and_exit(settings, started, request["attempt"])
         os.write(report, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(job, 0)[1]))
     # The requests end with the parent too, and the watching thread must be left to clear up.
     threading.Event().wait()
@@ -63,10 +67,11 @@ def _can_fork() -> bool:
     return sys.platform == "linux" and not (torch and torch.cuda.is_available())
 
 
-def _run_and_exit(attempt: list[int]) -> NoReturn:
+def _run_and_exit(settings: Settings, started_ns: int, attempt: list[int]) -> NoReturn:
     status = 1
     try:
-        status = job_process.run_attempt(*attempt)
+        forget_edited_modules(started_ns)
+        status = job_process.run_attempt(settings, *attempt)
     except BaseException:
         traceback.print_exc()
     finally:

@@ -28,7 +28,8 @@ class Copier(threading.Thread):
     def stop(self) -> None:
         self._stopping.set()
         self._woken.set()
-        self.join(timeout=3)
+        if self.is_alive():
+            self.join(timeout=3)
 
     def run(self) -> None:
         beat = self._db.settings.heartbeat_seconds

@@ -1,18 +1,22 @@
 """The one way a run is executed: claim it, hand it to a child process, and watch over that."""
 
 import logging
+import math
 import signal
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sa
 
-from tracker.errors import Unreachable
+from tracker.errors import DiskFull, TrackerError, Unreachable
 from tracker.jobs.registry import spec_class
 from tracker.runs import lifecycle
+from tracker.runs.artifact_store import ArtifactStore, run_folder
+from tracker.runs.environment import Inbox
 from tracker.runs.lifecycle import Attempt
 from tracker.schema.runs import runs
 from tracker.storage.database import Database
@@ -21,6 +25,10 @@ from workers.log_buffer import LogBuffer
 from workers.slot import Slot
 
 _LOOK_SECONDS = 0.5
+_PARTIAL_ENVIRONMENT = (
+    b"The runner was started after this run's submitter had gone. Devices, threads and paths are as submitted, and "
+    b"other variables are those of the command that started the runner.\n"
+)
 
 log = logging.getLogger(__name__)
 
@@ -34,40 +42,48 @@ class Executor:
     stopping: threading.Event
     # The version of each kind that it may claim. None claims all, and a run of another version fails, saying why.
     jobs: Mapping[str, int] | None = None
+    # Where submitters' environments arrive. Without it, a run gets its slot's own.
+    inbox: Inbox | None = None
+    on_heartbeat: Callable[[], object] = lambda: None
 
-    def execute(self, run_id: int, slot: Slot, claimed: Callable[[], None] = lambda: None) -> bool:
-        """Run it to its end, or return False at once if it cannot be claimed."""
-        preload = self._preload(run_id)
-        attempt = lifecycle.claim(self.db, run_id, self.name, self.queues, self.jobs)
-        if attempt is None:
-            return False
-        log.info("Run %d started.", run_id)
-        claimed()
-        output = LogBuffer(self.db, run_id)
-        status = None
+    def execute_next(self, slot: Slot, claimed: Callable[[], None] = lambda: None) -> int | None:
+        """Run whichever run's turn it is to its end, and return it. None if no run can start."""
+        while ready := lifecycle.claimable(self.db, self.queues, self.jobs, limit=1):
+            # Read before the claim, so that no outage can come between that and the start.
+            for run in self.db.rows(sa.select(runs).where(runs.c.id == ready[0][0])):
+                preload = _preload(run.kind)
+                if attempt := lifecycle.claim(self.db, run.id, self.name, self.queues, self.jobs):
+                    claimed()
+                    self._execute(run, attempt, preload, slot)
+                    return attempt.run_id
+        return None
+
+    def _execute(self, run: Any, attempt: Attempt, preload: Sequence[str], slot: Slot) -> None:
+        log.info("Run %d started.", run.id)
+        output, status = LogBuffer(self.db, run.id), None
+        environment, is_whole = self.inbox.look_up(run.environment) if self.inbox else (None, True)
+        output.add(b"" if is_whole else _PARTIAL_ENVIRONMENT)
+        deadline = time.monotonic() + (run.time_limit or math.inf)
         try:
-            slot.start(preload, attempt)
-            status = self._supervise(attempt, slot, output)
+            slot.start(preload, attempt, environment)
+            status = self._supervise(attempt, slot, output, deadline)
         finally:
             if status != 0:
                 slot.close()
-        self._until_stored(lambda: self._settle(attempt, status, output))
-        log.info("Run %d ended.", run_id)
-        return True
+        overrun = run.time_limit if status is None and time.monotonic() >= deadline else None
+        with self.db.spare_room():
+            self._until_stored(lambda: self._settle(attempt, status, output, overrun))
+            with suppress(TrackerError):
+                if not self.db.rows(sa.select(runs.c.id).where(runs.c.id == run.id, lifecycle.may_succeed(attempt))):
+                    ArtifactStore(self.db).remove_unfinished(f"{run_folder(run.id, run.uuid)}/{attempt.number}")
+        log.info("Run %d ended.", run.id)
 
-    def _preload(self, run_id: int) -> Sequence[str]:
-        kinds = self.db.rows(sa.select(runs.c.kind).where(runs.c.id == run_id))
-        # A kind that cannot be loaded fails in the child, where the cause is stored with the run.
-        with suppress(Exception):
-            return spec_class(kinds[0].kind).preload
-        return ()
-
-    def _supervise(self, attempt: Attempt, slot: Slot, output: LogBuffer) -> int | None:
+    def _supervise(self, attempt: Attempt, slot: Slot, output: LogBuffer, deadline: float) -> int | None:
         """Returns the job's exit status, or None if the job is to be stopped."""
         beat = self.db.settings.heartbeat_seconds
         pause = min(_LOOK_SECONDS, beat / 2)
         next_look, next_beat = time.monotonic() + pause, time.monotonic() + beat
-        while not self.stopping.is_set():
+        while not self.stopping.is_set() and time.monotonic() < deadline:
             printed, status = slot.poll(max(0.0, next_look - time.monotonic()))
             output.add(printed)
             if status is not None:
@@ -77,20 +93,24 @@ class Executor:
                 continue
             next_look = now + pause
             # The job goes on through an outage. If its lease has run out by the end of it, the fence stops it.
-            with suppress(Unreachable):
+            with suppress(Unreachable, DiskFull):
+                if lifecycle.is_lost(self.db, attempt) or self.db.settings.home_is_deleted:
+                    return None
                 if now >= next_beat and lifecycle.renew(self.db, attempt):
                     next_beat = now + beat
+                    self.on_heartbeat()
                 output.flush()
-                if lifecycle.is_lost(self.db, attempt):
-                    return None
         return None
 
-    def _settle(self, attempt: Attempt, status: int | None, output: LogBuffer) -> None:
+    def _settle(self, attempt: Attempt, status: int | None, output: LogBuffer, overrun: float | None) -> None:
         """Deal with a job that did not record its own end. Each of these does nothing if it did."""
         output.flush(final=True)
         if not lifecycle.is_live(self.db, attempt):
             return
-        if status == SERVICE_UNREACHABLE:
+        if overrun:
+            cause = f"It ran for longer than its --time-limit of {overrun:g} s. `tracker retry` resumes it."
+            lifecycle.fail(self.db, attempt, cause)
+        elif status == SERVICE_UNREACHABLE:
             lifecycle.hand_back(
                 self.db, attempt, "a service was out of reach", pause=self.db.settings.heartbeat_seconds
             )
@@ -110,6 +130,13 @@ class Executor:
                 if time.monotonic() > deadline or self.stopping.wait(0.5):
                     log.warning("%s The run will be taken back when its lease ends.", error)
                     return None
+
+
+def _preload(kind: str) -> Sequence[str]:
+    # A kind that cannot be loaded fails in the child, where the cause is stored with the run.
+    with suppress(Exception):
+        return spec_class(kind).preload
+    return ()
 
 
 def _death(status: int) -> str:

@@ -3,8 +3,8 @@
 import os
 from typing import NamedTuple
 
-from tracker.errors import UserError
-from tracker.gpus import Gpu, visible_gpus
+from tracker.errors import TrackerError, UserError
+from tracker.gpus import NO_KERNELS, Gpu, visible_gpus
 from tracker.runs.queues import ANY_WORKER, GPU_WORKERS
 
 
@@ -17,6 +17,8 @@ class SlotLayout(NamedTuple):
 def lay_out(gpus: str | None, cpu_slots: int | None) -> list[SlotLayout]:
     """One slot a GPU, or else `cpu_slots`. `gpus` is "none", numbers such as "0,1", or None for all."""
     chosen = _chosen_gpus(gpus)
+    for gpu in (gpu for gpu in chosen if gpu.lacks_kernels):
+        raise TrackerError(f"torch cannot use the {gpu.name}: {gpu.fault.rstrip('.')}. {NO_KERNELS}")
     if chosen and cpu_slots:
         raise UserError("A worker with GPUs has one slot for each. Leave out --slots, or give --gpus none.")
     count = len(chosen) or cpu_slots or 1

@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
+from tracker.runs.environment import Environment
 from tracker.runs.lifecycle import Attempt
 from tracker.settings import Settings
 
@@ -22,6 +23,8 @@ _CHILD_ENVIRONMENT = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     # Loading a .bin checkpoint would otherwise ask the hub to convert it.
     "DISABLE_SAFETENSORS_CONVERSION": "1",
+    # On CUDA, torch would send some small products to Triton, which needs a C compiler.
+    "TORCH_DISABLE_NATIVE_JIT": "1",
     # By default an idle OpenMP thread spins for milliseconds, starving any other job on the same cores.
     "GOMP_SPINCOUNT": "10000",
     # glibc would hand each large tensor back to the system, and fault its pages in again at the next batch.
@@ -32,14 +35,20 @@ _READ_BYTES = 1 << 20
 
 
 class Slot:
-    def __init__(self, settings: Settings, environment: Mapping[str, str] | None = None) -> None:
-        self._environment = {**_CHILD_ENVIRONMENT, **settings.environment(), **(environment or {})}
+    def __init__(self, settings: Settings, variables: Mapping[str, str] | None = None) -> None:
+        self._settings = settings
+        own = Environment.current(settings)
+        self._environment = own._replace(variables=own.variables | dict(variables or {}))
         self._child: subprocess.Popen[bytes] | None = None
 
     def warm(self, preload: Iterable[str]) -> None:
         self._send(preload, None)
 
-    def start(self, preload: Iterable[str], attempt: Attempt) -> None:
+    def start(self, preload: Iterable[str], attempt: Attempt, environment: Environment | None = None) -> None:
+        """Libraries read their variables when they are imported, so another environment takes another child."""
+        if environment and environment != self._environment:
+            self.close()
+            self._environment = environment
         self._send(preload, [attempt.run_id, attempt.number])
 
     def poll(self, seconds: float) -> tuple[bytes, int | None]:
@@ -78,20 +87,24 @@ class Slot:
     def _spawn(self) -> None:
         self.close()
         # The jobs' temporary files go here, where a kill cannot strand them.
-        self._scratch = tempfile.mkdtemp(prefix="tracker-")
+        variables, python, folder, _ = self._environment.moved_with_project(self._settings)
+        temporary = variables.get("TMPDIR", "")
+        self._scratch = tempfile.mkdtemp(prefix="tracker-", dir=temporary if os.access(temporary, os.W_OK) else None)
         stdin, self._requests = os.pipe()
         lifeline, self._lifeline = os.pipe()
         self._output, stdout = os.pipe()
         self._report, report = os.pipe()
         os.set_blocking(self._output, False)
+        arguments = str(lifeline), str(report), self._scratch
         # -P keeps a user's own workers.py or cli.py out of the import path; the new session, their Ctrl-C.
         self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "workers.child", str(lifeline), str(report), self._scratch],
-            env=self._environment | {"TMPDIR": self._scratch},
+            [python if os.access(python, os.X_OK) else sys.executable, "-P", "-m", "workers.child", *arguments],
+            env={**_CHILD_ENVIRONMENT, **variables, **self._settings.environment(), "TMPDIR": self._scratch},
+            cwd=folder if os.access(folder, os.X_OK) else None,
             stdin=stdin,
             stdout=stdout,
             stderr=stdout,
-            pass_fds=[lifeline, report],
+            pass_fds=[lifeline, report, *self._settings.descriptors],
             start_new_session=True,
         )
         for descriptor in (stdin, lifeline, stdout, report):

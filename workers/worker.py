@@ -38,6 +38,9 @@ log = logging.getLogger(__name__)
 class Worker:
     def __init__(self, db: Database, layouts: Sequence[SlotLayout], kinds: Sequence[str], stopping: threading.Event):
         self._db, self._stopping, self._broker = db, stopping, Broker(db.settings)
+        # One that is down is waited for, but one that is not trusted ends the worker here.
+        with suppress(Unreachable):
+            self._broker.waiting(layouts[0].queues)
         specs = [spec_class(kind) for kind in kinds or job_kinds()]
         self._jobs = {spec.kind: spec.version for spec in specs}
         self._preload = [module for spec in specs for module in spec.preload]
@@ -68,6 +71,9 @@ class Worker:
         log.info("Worker %s is ready on %s, for the queue(s) %s.", self._name, devices, ", ".join(self._queues))
         next_beat = 0.0
         while not self._stopping.is_set():
+            if self._db.settings.home_is_deleted:
+                log.warning("The worker's home was deleted.")
+                self._stopping.set()
             self._slot_freed.clear()
             try:
                 if time.monotonic() >= next_beat:
@@ -98,7 +104,7 @@ class Worker:
                 self._broker.publish(ready)
             if ready:
                 self._report("broker", "")
-        except Unreachable as error:
+        except TrackerError as error:
             self._report("broker", str(error))
 
     def _on_message(self, run_id: int) -> None:
@@ -109,11 +115,11 @@ class Worker:
         try:
             if self._stopping.is_set():
                 return
-            if executor.execute(run_id, slot, claimed=self._copier.wake):
+            self._explain_if_declined(run_id)
+            # A message only says that there is work. Whose turn it is, the database says.
+            if executed := executor.execute_next(slot, claimed=self._copier.wake):
                 self._copier.wake()
-                self._announce((runs.c.id == run_id) | (runs.c.parent_id == run_id))
-            else:
-                self._explain_if_declined(run_id)
+                self._announce((runs.c.id == executed) | (runs.c.parent_id == executed))
         except TrackerError as error:
             self._report("database", str(error))
             self._stopping.wait(_LOOK_SECONDS)
@@ -125,7 +131,7 @@ class Worker:
 
     def _announce(self, among: sa.ColumnElement[bool]) -> None:
         if ready := lifecycle.claimable(self._db, [ANY_WORKER, GPU_WORKERS], among=among):
-            with suppress(Unreachable):
+            with suppress(TrackerError):
                 self._broker.publish(ready)
 
     def _explain_if_declined(self, run_id: int) -> None:

@@ -34,12 +34,21 @@ class Home:
             "OMP_NUM_THREADS": "1",
             **variables,
         }
-        self._started = []
+        self._started, self._places = [], {str(self.folder)}
 
     def without_mlflow(self):
         """Importing it costs every runner seconds. The copy then fails, as when a server is down."""
         self.environment["PYTHONPATH"] += f":{PLUGIN.with_name('without_mlflow')}"
         return self
+
+    def rename(self, name):
+        """Rename the project's folder, as a user might at any time."""
+        self.cwd = self.cwd.rename(self.cwd.with_name(name))
+        self.folder = self.cwd / ".tracker"
+        self.environment["TRACKER_HOME"] = str(self.folder)
+        self._places.add(str(self.folder))
+        if "db" in vars(self):
+            vars(self).pop("db").close()
 
     def run(self, *arguments, status=0, **variables):
         command = [TRACKER, *map(str, arguments)]
@@ -64,7 +73,7 @@ class Home:
                 stderr=output,
                 start_new_session=True,
             )
-        process.output = log.read_text
+        process.output = lambda: (self.cwd / log.name).read_text()
         self._started.append(process)
         return process
 
@@ -99,7 +108,7 @@ class Home:
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                ours = process.environ().get("TRACKER_HOME") == str(self.folder)
+                ours = process.environ().get("TRACKER_HOME") in self._places
                 if ours and module in " ".join(process.cmdline()):
                     found.append(process)
         return found

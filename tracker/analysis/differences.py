@@ -32,12 +32,13 @@ def _values(group: Group) -> dict[str, Any]:
     revision = group.request["model"] and group.request["model"]["weights"][1]
     # These come last, since they are shown only where nothing else tells two settings apart.
     parents = ",".join(map(str, dict.fromkeys(group.parent_ids))) or None
-    return params | {"from_run": parents, "model_revision": revision, "job_version": group.job_version}
+    origin = {"model_revision": revision, "job_version": group.job_version, "code": group.request.get("code")}
+    return params | {"from_run": parents} | origin
 
 
 def _telling(groups: Sequence[Group], values: Sequence[dict[str, Any]]) -> list[str]:
     """Whatever a user chose differently, and then as much else as it takes. Defaults often follow from the data."""
-    asked = {name for group in groups for name in _ASKED.findall(group.options)}
+    asked = {"code", *(name for group in groups for name in _ASKED.findall(group.options))}
     names = sorted(dict.fromkeys(name for own in values for name in own), key=lambda name: name not in asked)
     keys: list[object] = [(group.model, group.dataset, group.dataset_version) for group in groups]
     chosen, told_apart = [], len(set(keys))

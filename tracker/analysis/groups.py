@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from tracker.errors import UserError
 from tracker.runs.queries import check_runs, in_experiment
+from tracker.runs.selection import replaced_among
 from tracker.schema.columns import one_of
 from tracker.schema.runs import runs
 from tracker.storage.database import Database
@@ -32,16 +33,16 @@ class Group:
 
 
 def chosen_runs(db: Database, experiment: str | None = None, run_ids: Sequence[int] = ()) -> sa.ColumnElement[bool]:
-    """The runs named, or else the succeeded ones that no forced run has replaced."""
+    """The runs named, or else the succeeded ones that no newer run has replaced."""
     if not run_ids:
-        return in_experiment(db, experiment) & (runs.c.status == "succeeded") & runs.c.id.not_in(_replaced())
+        return in_experiment(db, experiment) & (runs.c.status == "succeeded") & runs.c.replaced_by.is_(None)
     if experiment is not None:
         raise UserError("Name runs or an experiment, not both.")
     check_runs(db, run_ids)
     named = one_of(runs.c.id, run_ids)
     for run in db.rows(sa.select(runs.c.id, runs.c.status).where(named, runs.c.status != "succeeded")):
         raise UserError(f"Run {run.id} has no results: its status is {run.status}.")
-    return named
+    return named & ~replaced_among(run_ids)
 
 
 def grouped(db: Database, chosen: sa.ColumnElement[bool]) -> list[Group]:
@@ -56,11 +57,3 @@ def grouped(db: Database, chosen: sa.ColumnElement[bool]) -> list[Group]:
     query = sa.select(runs.c.setting, *described, runs.c.headline).where(runs.c.id.in_(firsts)).order_by(runs.c.id)
     # A run may have finished between the two queries.
     return [Group(*(row[1:] + members[row.setting])) for row in db.rows(query) if row.setting in members]
-
-
-def _replaced() -> sa.Select[Any]:
-    """Runs whose identity a forced run took over, and all that were built on them."""
-    family = runs.alias("family")
-    replaced = sa.select(family.c.id).where(family.c.identity.is_(None)).cte("replaced", recursive=True)
-    replaced = replaced.union(sa.select(family.c.id).join(replaced, family.c.parent_id == replaced.c.id))
-    return sa.select(replaced.c.id)

@@ -14,6 +14,7 @@ from tracker.analysis.table import Table
 from tracker.errors import UserError, suggest
 from tracker.runs.artifacts import write_out
 from tracker.runs.marks import marks_text, marks_where
+from tracker.runs.selection import say_what_is_left_out
 from tracker.schema.runs import runs
 from tracker.storage.database import Database
 
@@ -182,7 +183,9 @@ def _made(
     exhibit, given = known[name.lower()], {option: value for option, value in options.items() if value}
     for option in given.keys() - exhibit.options:
         raise UserError(f"The {what} {name} takes no --{option}. Leave it out.")
-    return _named(exhibit.make)(_named(exhibit.read)(db, experiment, run_ids, **given))
+    made = _named(exhibit.make)(_named(exhibit.read)(db, experiment, run_ids, **given))
+    say_what_is_left_out(db, experiment, run_ids, _KINDS[exhibit.read])
+    return made
 
 
 def _named(function: str) -> Any:

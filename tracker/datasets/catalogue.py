@@ -19,7 +19,8 @@ from tracker.datasets.records import SPLITS
 from tracker.datasets.registry import Dataset
 from tracker.datasets.samples import patterns, schemas
 from tracker.datasets.staging import DEV_SHARE
-from tracker.errors import TrackerError, UserError, first_line, suggest
+from tracker.errors import TrackerError, Unreachable, UserError, suggest
+from tracker.files import locked
 from tracker.settings import Settings
 from tracker.storage.database import Database
 from tracker.storage.stored_files import load_input, store_input
@@ -92,6 +93,7 @@ def entry_named(name: str) -> Entry:
 
 
 def pull(db: Database, entry: Entry) -> list[tuple[Dataset, bool]]:
+    db.check_writable()
     if not entry.tasks:
         input_files(db, entry)
         return []
@@ -168,52 +170,68 @@ def find_datasets(db: Database, reference: str) -> list[Dataset]:
 
 @contextmanager
 def _fetched(settings: Settings, entry: Entry) -> Iterator[list[Path]]:
-    with TemporaryDirectory(prefix="tracker-") as downloads:
-        paths = []
-        for file in entry.files:
-            if settings.data_mirror:
-                path = settings.data_mirror / entry.folder / file.name
-                origin = str(path)
-                if not path.is_file():
-                    raise UserError(f"The mirror has no {path}. Put the file there, or unset TRACKER_DATA_MIRROR.")
-            elif entry.derived:
-                raise UserError(
-                    f"{entry.name} is not published as it stands. {entry.derived} Then register the files with "
-                    f"`tracker data add`, or put them in {entry.folder}/ under TRACKER_DATA_MIRROR."
-                )
-            else:
-                path = Path(downloads, file.name)
-                origin = f"{RAW_FILES}/{file.origin or f'{entry.repository}/{entry.commit}'}/{file.path or file.name}"
-                _download(origin, path, f"{entry.folder}/{file.name}")
-                if origin.endswith(".tar.gz"):
-                    _take_out(path, origin)
-            with path.open("rb") as opened:
-                found = hashlib.file_digest(opened, "sha256").hexdigest()
-            if found != file.sha256:
-                raise (UserError if settings.data_mirror else TrackerError)(
-                    f"{origin} is not the published file: its sha256 is {found}, not {file.sha256}. "
-                    "Fetch it again, or register it as your own with `tracker data add`. Nothing was imported."
-                )
-            paths.append(path)
-        yield paths
+    if settings.data_mirror:
+        yield [_in_mirror(settings.data_mirror / entry.folder / file.name, file) for file in entry.files]
+        return
+    if entry.derived:
+        raise UserError(
+            f"{entry.name} is not published as it stands. {entry.derived} Then register the files with "
+            f"`tracker data add`, or put them in {entry.folder}/ under TRACKER_DATA_MIRROR."
+        )
+    # Files stay there until they are imported, so that a pull that failed goes on where it stopped.
+    folder = download_root(settings.cache_folder) / entry.name
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with locked(folder.with_name(f"{entry.name}.lock")):
+        yield _downloaded(entry, folder)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def _download(url: str, path: Path, place_in_mirror: str) -> None:
-    import requests
+def download_root(cache_folder: Path) -> Path:
+    return cache_folder / "downloads"
 
-    log.info("Downloading %s", url)
-    try:
-        with requests.get(url, stream=True, timeout=(10, 60)) as response:
-            response.raise_for_status()
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("wb") as file:
-                file.writelines(response.iter_content(1 << 20))
-    except requests.RequestException as error:
-        cause = "no connection" if isinstance(error, requests.ConnectionError) else first_line(error)
-        raise TrackerError(
-            f"Cannot download {url} ({cause}). Without internet, set TRACKER_DATA_MIRROR to a folder that holds "
-            f"{place_in_mirror}. Nothing was imported."
-        ) from None
+
+def _in_mirror(path: Path, file: PinnedFile) -> Path:
+    if not path.is_file():
+        raise UserError(f"The mirror has no {path}. Put the file there, or unset TRACKER_DATA_MIRROR.")
+    if (found := _sha256(path)) != file.sha256:
+        raise UserError(_not_published(str(path), found, file))
+    return path
+
+
+def _downloaded(entry: Entry, folder: Path) -> list[Path]:
+    from tracker.datasets.downloads import download, open_session
+
+    with open_session() as session:
+        for number, file in enumerate(entry.files):
+            if (path := folder / file.name).is_file() and _sha256(path) == file.sha256:
+                continue
+            url = f"{RAW_FILES}/{file.origin or f'{entry.repository}/{entry.commit}'}/{file.path or file.name}"
+            try:
+                download(session, url, path)
+            except Unreachable as error:
+                kept = f" Pulling again goes on from file {number + 1} of {len(entry.files)}." if number else ""
+                raise TrackerError(
+                    f"{error}{kept} Without internet, set TRACKER_DATA_MIRROR to a folder that holds "
+                    f"{entry.folder}/{file.name}. Nothing was imported."
+                ) from None
+            if url.endswith(".tar.gz"):
+                _take_out(path, url)
+            if (found := _sha256(path)) != file.sha256:
+                path.unlink()
+                raise TrackerError(_not_published(url, found, file))
+    return [folder / file.name for file in entry.files]
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
+
+
+def _not_published(origin: str, found: str, file: PinnedFile) -> str:
+    return (
+        f"{origin} is not the published file: its sha256 is {found}, not {file.sha256}. "
+        "Fetch it again, or register it as your own with `tracker data add`. Nothing was imported."
+    )
 
 
 def _take_out(path: Path, origin: str) -> None:

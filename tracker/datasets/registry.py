@@ -76,6 +76,7 @@ def add_datasets(
     if not any(files.values()):
         raise UserError("No files were given. Name at least one with --train, --dev or --test.")
     chosen = list(dict.fromkeys(task_named(task).name for task in tasks))
+    db.check_writable()
     with TemporaryDirectory(".staging", ".", db.settings.home) as scratch:
         try:
             options = options or ReadOptions()
@@ -168,11 +169,28 @@ def remove_if_imported_and_unused(db: Database, connection: sa.Connection, datas
     db.take_lock(connection, DATASETS)
     if connection.scalar(sa.select(runs.c.id).where(runs.c.dataset_id == dataset_id).limit(1)):
         return
-    own = stored_examples.c.dataset_id == dataset.id
-    of_these = stored_groups.c.example_id.in_(sa.select(stored_examples.c.id).where(own))
-    connection.execute(stored_groups.delete().where(of_these))
-    connection.execute(stored_examples.delete().where(own))
+    for table, which in imported_rows(connection.execute(id_range(dataset_id)).one()):
+        connection.execute(table.delete().where(which))
     connection.execute(datasets.delete().where(datasets.c.id == dataset.id))
+
+
+def id_range(dataset_id: int) -> sa.Select[int, int]:
+    """Select the first and last id of a data set's examples, which are one unbroken range. With none it is empty."""
+    first, last = sa.func.min(stored_examples.c.id), sa.func.max(stored_examples.c.id)
+    ends = sa.select(sa.func.coalesce(first, 1), sa.func.coalesce(last, 0))
+    return ends.where(stored_examples.c.dataset_id == dataset_id)
+
+
+def imported_rows(ids: Sequence[int]) -> list[tuple[sa.Table, sa.ColumnElement[bool]]]:
+    """Return the tables that hold an imported data set with this range of ids, and which of their rows do."""
+    return [
+        (column.table, column.between(ids[0], ids[1])) for column in (stored_groups.c.example_id, stored_examples.c.id)
+    ]
+
+
+def count_characters(db: Database, dataset: Dataset) -> int:
+    total = sa.select(sa.func.sum(sa.func.length(stored_examples.c.text)))
+    return int(db.rows(total.where(stored_examples.c.dataset_id == dataset.id))[0][0] or 0)
 
 
 def all_versions(db: Database) -> list[Dataset]:

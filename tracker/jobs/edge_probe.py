@@ -5,16 +5,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from tracker.datasets.registry import Dataset
+from tracker.datasets.records import SPLITS
+from tracker.datasets.registry import Dataset, count_characters
 from tracker.datasets.tasks import PROBING_TASKS
 from tracker.errors import UserError
 from tracker.jobs.spec import JobSpec, Parent, Submission
 from tracker.jobs.start_token import StartToken, settled_start_token
 from tracker.jobs.visual import settle_visual_input
+from tracker.jobs.workload import BYTES_A_SCORE, Workload
 from tracker.methods.layers import checked_choice, layer_names, probed_layers
 from tracker.models.pinning import BERT, PRESETS
 
 MAX_VALIDATIONS = 250
+_CHARACTERS_A_TOKEN = 4.5
 
 
 class EdgeProbeSpec(JobSpec):
@@ -80,6 +83,17 @@ class EdgeProbeSpec(JobSpec):
             "no_start_token": self.start_token is False,
         }
         return " ".join(part for part, applies in parts.items() if applies) or "plain"
+
+    def workload(self, submission: Submission, dataset: Dataset | None, parent: Parent | None) -> Workload:
+        assert dataset is not None
+        splits = SPLITS[1:] if parent else SPLITS
+        sentences, size = self.example_count(dataset, *splits), submission.model_size(self.model)
+        characters = submission.once(("characters", dataset.id), lambda: count_characters(submission.db, dataset))
+        tokens = characters / _CHARACTERS_A_TOKEN * sentences / sum(map(dataset.size, SPLITS))
+        states = min(tokens * (size.layers + 1) * size.width * 4, submission.db.settings.cache_gb * 1e9)
+        scores = sum(dataset.size(split, "targets") for split in SPLITS[1:]) * BYTES_A_SCORE
+        steps = "" if parent else f", and up to {self.max_steps:,} steps"
+        return Workload(f"{sentences:,} sentences to encode{steps}", int(scores + states))
 
     def settle(self, submission: Submission, dataset: Dataset | None, parent: Parent | None) -> Self:
         assert dataset is not None

@@ -11,10 +11,12 @@ from tracker.datasets.registry import Dataset
 from tracker.errors import UserError
 from tracker.jobs.shards import Shard
 from tracker.jobs.spec import JobSpec, Parent, Submission, option_name
+from tracker.jobs.workload import BYTES_A_SCORE, Workload, fine_tuning, scoring
 from tracker.methods.patterns import InputFormat, needs_classes, needs_nouns
 from tracker.models.pinning import PRESETS, is_encoder, own_head
 
 SVM = "svm"
+_SVM_BYTES = 17 * 10**6
 TUNED: dict[str, Sequence[float]] = {"lr": (1e-5, 2e-5, 3e-5, 4e-5, 5e-5), "epochs": (1, 2, 3)}
 Selected = Literal["f1", "average_precision"]
 _DEFAULTS = {"input_format": "pattern", "lr": 3e-5, "epochs": 3, "batch_size": 32, "precision": "auto"}
@@ -106,6 +108,16 @@ class EntailmentSpec(JobSpec):
         check_readable(dataset, spec.model_dump())
         return spec
 
+    def workload(self, submission: Submission, dataset: Dataset | None, parent: Parent | None) -> Workload:
+        train, scored = self.example_count(dataset, "train"), self.example_count(dataset, "dev", "test")
+        if parent:
+            return scoring(scored)
+        if not (self.epochs and self.batch_size):
+            return Workload(
+                f"an SVM on {train:,} examples, and {scored:,} to score", _SVM_BYTES + scored * BYTES_A_SCORE
+            )
+        return fine_tuning(submission.model_size(self.model), train, scored, self.epochs, self.batch_size)
+
 
 class MiningSpec(JobSpec):
     """Score a pool of pattern pairs with a trained run, and keep those above the threshold for a target precision."""
@@ -149,6 +161,9 @@ class MiningSpec(JobSpec):
             raise UserError(f"'{dataset.name}' has no {split} split. Choose another --split.")
         submission.say(f"To score: {count:,} pairs of '{dataset.name}'{f' ({split})' if split else ''}.")
         return self.model_copy(update={"split": split, "seed": 0, "model": parent.params.get("model")})
+
+    def workload(self, submission: Submission, dataset: Dataset | None, parent: Parent | None) -> Workload:
+        return scoring(self.example_count(dataset, *([self.split] if self.split else SPLITS)))
 
 
 def _shows_decoder(config: dict[str, Any]) -> bool:

@@ -13,16 +13,21 @@ from pydantic import Field
 from tracker.datasets import registry
 from tracker.datasets.formats.captions import MAX_PICTURES, checked_caption
 from tracker.datasets.formats.prompts import read_prompts
+from tracker.datasets.records import SPLITS
 from tracker.datasets.registry import Dataset
 from tracker.errors import UserError, excerpt, suggest
 from tracker.jobs.spec import JobSpec, Parent, Submission
 from tracker.jobs.start_token import StartToken, settled_start_token
+from tracker.jobs.workload import BYTES_A_TRAINED_WEIGHT, Workload
 from tracker.methods.captions import Cell, held_out_cells, recoloured
 from tracker.models.pinning import SENTENCE_PRESETS
-from tracker.storage.stored_files import store_input
+from tracker.storage.stored_files import load_input, store_input
 
 ONE_HOT = "one-hot"
 MAX_DEGREE_WORDS = 20
+_DECODER_WEIGHTS = 10**7
+# In the database, and again in MLflow.
+_BYTES_A_PICTURE = 50_000
 
 
 class ImageTrainSpec(JobSpec):
@@ -77,6 +82,11 @@ class ImageTrainSpec(JobSpec):
         start_token = None if is_control else settled_start_token(submission, model, self.start_token)
         return self.model_copy(update={"model": model, "start_token": start_token})
 
+    def workload(self, submission: Submission, dataset: Dataset | None, parent: Parent | None) -> Workload:
+        train, pictures = self.example_count(dataset, "train"), self.example_count(dataset, *SPLITS)
+        work = f"up to {self.epochs * -(-train // self.batch_size):,} steps, and {pictures:,} pictures to draw"
+        return Workload(work, _DECODER_WEIGHTS * BYTES_A_TRAINED_WEIGHT + pictures * _BYTES_A_PICTURE)
+
 
 class ImageGenerateSpec(JobSpec):
     """Draw pictures with a trained run: of prompts, of every object in every colour, or with words of degree."""
@@ -126,6 +136,16 @@ class ImageGenerateSpec(JobSpec):
                 lambda: store_input(submission.db, json.dumps(read_prompts(Path(path).expanduser())).encode()),
             )
         return self.model_copy(update=settled)
+
+    def workload(self, submission: Submission, dataset: Dataset | None, parent: Parent | None) -> Workload:
+        assert parent and parent.dataset
+        stored = load_input(submission.db, self.prompts) if self.prompts else None
+        prompts = len(self.prompt or ()) + (len(json.loads(stored)) if stored else 0)
+        cells = [cell for _, cell in _train_captions(submission, parent.dataset, parent.params.get("limit"))]
+        colours, objects = (len(set(names)) for names in zip(*cells, strict=True))
+        series = self.degree.count(",") + 2 if self.degree else 0
+        pictures = min(prompts, self.limit or prompts) + colours * (series + (objects if self.sheet else 0))
+        return Workload(f"{pictures:,} pictures to draw", pictures * _BYTES_A_PICTURE)
 
 
 def _train_captions(submission: Submission, dataset: Dataset, limit: int | None) -> list[tuple[str, Cell]]:

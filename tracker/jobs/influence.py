@@ -11,9 +11,11 @@ from tracker.errors import UserError
 from tracker.jobs.name_study import NameStudySpec
 from tracker.jobs.spec import Parent, Submission, option_name
 from tracker.jobs.winograd import CONFIG_KEY, checked_own_head
+from tracker.jobs.workload import BYTES_A_SCORE, ModelSize, Workload
 
 MAX_QUERIES = 10_000
 PAPERS_QUERIES = 13
+MOST_KEPT_BY_DEFAULT = 3000
 # LiSSA's scale is measured by the job, and its series has all but settled at half of this depth.
 DEFAULTS: dict[str, dict[str, float | None]] = {
     "ekfac": {"damping": 1.0, "fit_examples": 1024},
@@ -93,9 +95,6 @@ class InfluenceSpec(NameStudySpec):
         settled |= {"pair": pairs or None, "queries": None if pairs else self.queries or PAPERS_QUERIES}
         if (count := len(settled["problem"] or [None]) * (len(pairs) or settled["queries"])) > MAX_QUERIES:
             raise UserError(f"That is {count:,} queries, and a run takes at most {MAX_QUERIES:,}.")
-        trained_on = parent.dataset if parent and parent.dataset else dataset
-        examples = min(trained_on.size("train"), self.limit or trained_on.size("train"))
-        submission.say(f"To rank: up to {examples:,} train examples for each of {count:,} queries.")
         defaults = DEFAULTS[self.method]
         for name in ("fit_examples", "depth", "scale"):
             if name not in defaults and getattr(self, name) is not None:
@@ -104,7 +103,21 @@ class InfluenceSpec(NameStudySpec):
         settled |= {name: default for name, default in defaults.items() if getattr(self, name) is None}
         if self.method == "lissa" and (self.damping or 0) >= 1:
             raise UserError("With lissa, --damping is the share that decays at each step, so it must be under 1.")
-        return self.model_copy(update=settled)
+        spec = self.model_copy(update=settled)
+        submission.say(f"To rank: {spec.workload(submission, dataset, parent).work}.")
+        return spec
+
+    def workload(self, submission: Submission, dataset: Dataset | None, parent: Parent | None) -> Workload:
+        examples = self.example_count(parent.dataset if parent and parent.dataset else dataset, "train")
+        examples = min(examples, (parent and parent.kind == "winograd" and parent.params.get("limit")) or examples)
+        queries = len(self.problem or [None]) * (len(self.pair or ()) or self.queries or 0)
+        rows = queries * min(examples, 2 * (self.top or MOST_KEPT_BY_DEFAULT))
+        size = submission.model_size(self.model) if self.method == "ekfac" else ModelSize.of({})
+        layers = size.layers if self.top_layers is None else min(size.layers, self.top_layers)
+        # A layer's bases are 40 times the square of the width, and its eigenvalues 12 times.
+        curvature = 52 * layers * size.width**2 * 4
+        work = f"up to {examples:,} train examples for each of {queries:,} queries"
+        return Workload(work, rows * BYTES_A_SCORE + curvature)
 
     def _check_training(self, submission: Submission, dataset: Dataset, parent: Parent | None) -> None:
         if parent is None:

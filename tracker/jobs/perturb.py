@@ -1,14 +1,17 @@
 """The parameters of name perturbation."""
 
+import json
 from typing import Self
 
 from pydantic import Field
 
 from tracker.datasets.registry import Dataset
-from tracker.jobs.name_study import NameStudySpec
+from tracker.jobs.name_study import NameStudySpec, Pool
 from tracker.jobs.shards import Shard
 from tracker.jobs.spec import Parent, Submission
 from tracker.jobs.start_token import StartToken, settled_start_token
+from tracker.jobs.workload import BYTES_A_SCORE, Workload
+from tracker.storage.stored_files import load_input
 
 SENSITIVE = 0.1
 # Fewer would leave nothing from which to estimate the error.
@@ -63,7 +66,8 @@ class PerturbSpec(NameStudySpec):
         settled["limit"] = None if self.problem else self.limit
         settled["start_token"] = self._start_token(submission, parent)
         spec = self.model_copy(update=settled)
-        submission.say(spec._workload(dataset, self.pool(submission)[1].names))
+        expanded = " Each sensitive problem then takes its whole grid." if self.screen else ""
+        submission.say(f"To score: {spec.workload(submission, dataset, parent).work}.{expanded}")
         return spec
 
     def _start_token(self, submission: Submission, parent: Parent | None) -> bool | None:
@@ -75,12 +79,15 @@ class PerturbSpec(NameStudySpec):
             submission.say(f"The model of {parent.title} is no decoder, so it takes no start token of its own.")
         return None
 
-    def _workload(self, dataset: Dataset, names: list[str] | None) -> str:
+    def workload(self, submission: Submission, dataset: Dataset | None, parent: Parent | None) -> Workload:
+        assert dataset is not None
+        stored = submission.once(("stored pool", self.names), lambda: load_input(submission.db, str(self.names)))
+        names = Pool(*json.loads(stored)).names if stored else None
         available = dataset.size(str(self.split), "targets")
         problems = len(self.problem) if self.problem else min(available, self.limit or available)
         each = first_pass_size(len(names) if names else 63, self.screen)
-        return (
-            f"To score: {'' if self.problem else 'up to '}{problems:,} problem(s) by {each:,} name pairs, "
-            f"{problems * each:,} inputs{'' if names else ', if the pool has 63 names as WinoGrande has'}."
-            f"{' Each sensitive problem then takes its whole grid.' if self.screen else ''}"
+        work = (
+            f"{'' if self.problem else 'up to '}{problems:,} problem(s) by {each:,} name pairs, "
+            f"{problems * each:,} inputs{'' if names else ', if the pool has 63 names as WinoGrande has'}"
         )
+        return Workload(work, problems * each * BYTES_A_SCORE)

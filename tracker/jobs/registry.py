@@ -8,6 +8,7 @@ from tracker.errors import TrackerError, UserError, first_line, suggest
 from tracker.jobs.spec import JobSpec
 
 _TAKEN = {"experiment", "device", "detach", "force", "dry_run", "form", "format", "wait", "help", "name", "optional"}
+_TAKEN |= {"priority", "time_limit"}
 
 
 @cache

@@ -2,13 +2,16 @@
 
 import logging
 from collections.abc import Callable, Collection, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from tracker.datasets.records import SPLITS
 from tracker.datasets.registry import Dataset
-from tracker.errors import UserError
+from tracker.errors import TrackerError, UserError
+from tracker.jobs.workload import ModelSize, Workload
 from tracker.models.pinning import Model, resolve_model
 from tracker.storage.database import Database
 
@@ -25,6 +28,7 @@ class Parent:
     uuid: str
     kind: str
     setting: str
+    replicate: str
     params: dict[str, Any]
     model: Model | None
     dataset: Dataset | None
@@ -53,6 +57,12 @@ class Submission:
 
     def model(self, name: str) -> tuple[Model, dict[str, Any]]:
         return self.once(("model", name), lambda: resolve_model(name, self.db.settings.cache_folder))
+
+    def model_size(self, name: str | None) -> ModelSize:
+        """All zeros for a model that cannot be had here, as a parent's may not."""
+        with suppress(TrackerError):
+            return ModelSize.of(self.model(str(name))[1])
+        return ModelSize.of({})
 
 
 class JobSpec(BaseModel):
@@ -97,6 +107,15 @@ class JobSpec(BaseModel):
     def settle(self, submission: Submission, dataset: Dataset | None, parent: Parent | None) -> Self:
         """Check what types cannot, fill in defaults that depend on the data or model, and drop what does not apply."""
         return self
+
+    def workload(self, submission: Submission, dataset: Dataset | None, parent: Parent | None) -> Workload:
+        """What `--dry-run` says of the settled run."""
+        return Workload(f"{self.example_count(dataset, *SPLITS):,} examples" if dataset else "")
+
+    def example_count(self, dataset: Dataset | None, *splits: str) -> int:
+        """Return how many examples of these splits the run reads."""
+        sizes = [dataset.size(split) for split in splits] if dataset else []
+        return sum(min(size, self.limit or size) for size in sizes)
 
     def inheriting(self, parent: Parent, free: Collection[str], why: str) -> Self:
         """With the parent's value in every field but the `free` ones. Asking for another value is an error."""

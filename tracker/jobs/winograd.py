@@ -8,6 +8,7 @@ from tracker.datasets.registry import Dataset
 from tracker.errors import UserError
 from tracker.jobs.spec import JobSpec, Parent, Submission, option_name
 from tracker.jobs.start_token import StartToken, settled_start_token
+from tracker.jobs.workload import Workload, fine_tuning, scoring
 from tracker.models import folders
 from tracker.models.pinning import PRESETS, Checkpoint, is_person, own_head
 
@@ -73,6 +74,12 @@ class WinogradSpec(JobSpec):
         if (parent or self.epochs == 0) and not dataset.size("dev") + dataset.size("test"):
             raise UserError(f"'{dataset.name}' has no dev or test split to score.")
         return spec.model_copy(update={"ner": self._name_finder(submission)})
+
+    def workload(self, submission: Submission, dataset: Dataset | None, parent: Parent | None) -> Workload:
+        train, scored = self.example_count(dataset, "train"), self.example_count(dataset, "dev", "test")
+        if parent or not self.epochs:
+            return scoring(scored)
+        return fine_tuning(submission.model_size(self.model), train, scored, self.epochs, self.batch_size)
 
     def _for_training(self, submission: Submission, dataset: Dataset) -> Self:
         if not dataset.size("train"):

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 NOT_OUR_DATABASE = "MLFLOW_TRACKING_URI names tracker's own database. Give MLflow another, or unset it"
+HOST_NOT_ALLOWED = "It does not know the name by which it was reached: add that to its --allowed-hosts"
+# Without it, the UI opens an experiment on its traces, not its runs.
+TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
 _ALWAYS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_DISABLE_AGENT_HINT": "true"}
 _UNLESS_SET = {
     # Left alone, one call to a dead server stalls for minutes. The copy is tried again anyway.

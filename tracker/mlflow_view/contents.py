@@ -43,7 +43,7 @@ def run_name(run: Any) -> str:
 
 def tags(details: RunDetails) -> dict[str, str]:
     run = details.run
-    facts = {name: run[name] for name in ("kind", "task", "dataset_version", "attempts", "error")}
+    facts = {name: run[name] for name in ("kind", "task", "dataset_version", "attempts", "error", "replaced_by")}
     facts |= {"run_id": run["id"], "experiments": ", ".join(details.experiments), **details.provenance}
     wanted = {f"tracker.{name}": str(value or "") for name, value in facts.items()}
     return wanted | {"mlflow.note.content": "\n\n".join(map(markdown_text, details.notes))}

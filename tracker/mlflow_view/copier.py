@@ -124,4 +124,6 @@ class MlflowCopier:
 
 def _cause(error: Exception) -> str:
     cause = first_line(error)
+    if "Invalid Host header" in str(error):
+        return f"the server refuses the request. {connection.HOST_NOT_ALLOWED}"
     return "the server does not answer" if "Max retries exceeded" in cause or "timeout" in cause else cause[:300]

@@ -1,6 +1,6 @@
 """Which runs MLflow is behind on, and who is copying them. Needs no MLflow import."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -96,6 +96,13 @@ def adopt_parent(
         unlocked = copied.with_for_update(skip_locked=True, key_share=True)
         connection.execute(runs.update().where(runs.c.id.in_(unlocked)).values(changes=runs.c.changes + 1))
     return mlflow_run_id
+
+
+def order_removals(connection: sa.Connection, experiments: Mapping[str, str]) -> None:
+    """`experiments` has that of each copy that is to go, by its uuid."""
+    connection.execute(mlflow_removals.delete().where(one_of(mlflow_removals.c.uuid, experiments)))
+    for uuid, experiment in experiments.items():
+        connection.execute(mlflow_removals.insert().values(uuid=uuid, experiment=experiment))
 
 
 def removals(db: Database, failed_too: bool = False) -> Sequence[Any]:

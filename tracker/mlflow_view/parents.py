@@ -13,10 +13,11 @@ from tracker.analysis.groups import chosen_runs
 from tracker.analysis.summary import Summary, moments, summarise
 from tracker.mlflow_view import contents, copy_state
 from tracker.mlflow_view.store import MlflowStore, Series, by_key, milliseconds
-from tracker.runs.lifecycle import UNFINISHED
+from tracker.runs.lifecycle import CHANGED, UNFINISHED
 from tracker.runs.marks import marks_of, marks_text
 from tracker.runs.parameters import digest, param_text
 from tracker.schema.columns import Now, one_of
+from tracker.schema.mlflow_view import mlflow_parents
 from tracker.schema.results import stored_layer_weights
 from tracker.schema.runs import runs
 from tracker.storage.database import Database
@@ -169,6 +170,16 @@ class Parents:
             if sd is not None:
                 series[f"{name}_sd"][step] = sd, at
         return series
+
+
+def note_departures(db: Database, connection: sa.Connection, left: Sequence[Any]) -> None:
+    """See that MLflow follows when these rows of `runs` have left their families."""
+    for family in {family for run in left for family in Family.all_of(db, run)}:
+        # Copying any one member brings the family's parent up to date.
+        if member := connection.scalar(sa.select(sa.func.max(runs.c.id)).where(family.members)):
+            connection.execute(runs.update().where(runs.c.id == member, runs.c.changes > 0).values(**CHANGED))
+        elif connection.execute(mlflow_parents.delete().where(mlflow_parents.c.family == family.uuid)).rowcount:
+            copy_state.order_removals(connection, {family.uuid: family.experiment})
 
 
 def _shared_params(family: Family) -> dict[str, str]:

@@ -31,6 +31,7 @@ def lab_server(db: Database) -> str | None:
 
 def bring_up_to_date(db: Database) -> Synced:
     """Copy each run that MLflow lacks or is behind on and, to a server, each model that only this home has."""
+    db.check_writable()
     if not db.settings.mlflow_uri and (server := lab_server(db)):
         raise UserError(f"This database's workers copy runs to {server}. Set MLFLOW_TRACKING_URI to that too.")
     where = redact(db.settings.mlflow_uri or str(db.settings.home))
@@ -55,6 +56,10 @@ def bring_up_to_date(db: Database) -> Synced:
 
 
 def share_models(db: Database) -> int:
-    store = ArtifactStore(db)
-    models = sa.select(stored_artifacts.c.location).where(stored_artifacts.c.location.is_not(None))
-    return sum(store.share(location) for (location,) in db.rows(models.union(sa.select(checkpoints.c.location))))
+    if not db.settings.mlflow_server:
+        return 0
+    files = (
+        sa.select(table.c.location, runs.c.experiment).join(runs).where(table.c.location.is_not(None))
+        for table in (stored_artifacts, checkpoints)
+    )
+    return sum(ArtifactStore(db, experiment).share(location) for location, experiment in db.rows(sa.union(*files)))

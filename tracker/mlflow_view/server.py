@@ -3,12 +3,16 @@
 import os
 import socket
 import sys
+import tempfile
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import NoReturn
 
 from tracker.errors import UserError
 from tracker.mlflow_view import connection
 from tracker.settings import Settings
+from tracker.storage.sqlite_file import copy_with_log
 
 LOOPBACK = "127.0.0.1"
 _USUAL_PORTS = range(5000, 5020)
@@ -33,6 +37,20 @@ def start_page(settings: Settings) -> str:
     return ""
 
 
+def readable_view(settings: Settings) -> Settings:
+    """MLflow writes to its database even to read it, so a read-only home's is served from a copy."""
+    if settings.mlflow_uri or os.access(settings.home, os.W_OK):
+        return settings
+    if not (original := settings.home / "mlflow" / "mlflow.db").is_file():
+        raise UserError(f"{settings.home} is read-only, and has no copy in MLflow. Work in a copy of the home.")
+    # It outlives this process, which becomes the server.
+    copy = Path(tempfile.mkdtemp(prefix="tracker-ui-"), "mlflow")
+    copy.mkdir()
+    copy_with_log(original, copy)
+    (copy / "artifacts").symlink_to(connection.artifact_folder(settings).resolve())
+    return replace(settings, home=copy.parent)
+
+
 def serve(settings: Settings, port: int) -> NoReturn:
     """Become MLflow's server, so that signals reach it directly."""
     if connection.names_our_database(settings):
@@ -49,4 +67,6 @@ def serve(settings: Settings, port: int) -> NoReturn:
     }
     options = ["--host", LOOPBACK, "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
     options += ["--artifacts-destination", connection.artifact_folder(settings).as_uri()]
+    for descriptor in settings.descriptors:
+        os.set_inheritable(descriptor, True)
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], environment)

@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 RUN_TAG = "tracker.uuid"
 _PROXIED = "mlflow-artifacts:/"
 _MAX_VALUE_CHARACTERS, _MAX_NAME_CHARACTERS = 5000, 240
-# Without it, the UI opens an experiment on its traces, not its runs.
-_TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
 
 # A metric's points: step -> (value, milliseconds since 1970).
 Series = dict[int, tuple[float, int]]
@@ -141,7 +139,8 @@ class MlflowStore:
             # A location that names no folder, so that the home can be moved.
             movable = f"{_PROXIED}{hashlib.sha256(name.encode()).hexdigest()[:16]}"
             try:
-                return client.create_experiment(name, None if self._settings.mlflow_server else movable, _TRAINING_VIEW)
+                location = None if self._settings.mlflow_server else movable
+                return client.create_experiment(name, location, connection.TRAINING_VIEW)
             except MlflowException:
                 if (experiment := client.get_experiment_by_name(name)) is None:
                     raise

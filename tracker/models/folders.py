@@ -44,6 +44,8 @@ def on_this_machine(db: Database, checkpoint: Checkpoint) -> Checkpoint:
     """The same checkpoint, at a place where this machine can read it."""
     if not checkpoint.is_folder or _is_intact(db, checkpoint):
         return checkpoint
+    if moved := _moved_with_project(db, checkpoint):
+        return moved
     root = carried_root(db.settings.cache_folder)
     copy = checkpoint._replace(source=str(root / checkpoint.revision))
     if not _is_intact(db, copy):
@@ -68,6 +70,15 @@ def on_this_machine(db: Database, checkpoint: Checkpoint) -> Checkpoint:
 
 def carried_root(cache_folder: Path) -> Path:
     return cache_folder / "models"
+
+
+def _moved_with_project(db: Database, checkpoint: Checkpoint) -> Checkpoint | None:
+    """Look for the folder at the same place under the project as it is named now. Its hash tells that it is the one."""
+    parts, project = Path(checkpoint.source).parts, db.settings.home.resolve().parent
+    candidates = (checkpoint._replace(source=str(project.joinpath(*parts[cut:]))) for cut in range(1, len(parts)))
+    found = next((each for each in candidates if _is_intact(db, each)), None)
+    # Through the home's anchor, since the project may move again while the model is read.
+    return found and found._replace(source=str(db.settings.home / ".." / Path(found.source).relative_to(project)))
 
 
 def _stored_name(checkpoint: Checkpoint) -> str:

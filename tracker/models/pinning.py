@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tracker.errors import UserError, first_line, suggest
+from tracker.errors import TrackerError, UserError, suggest
 from tracker.files import replacing
+from tracker.models.hub import hub_commit, trouble_of
 
 BERT = "google-bert/bert-base-uncased"
 PRESETS = {
@@ -31,12 +32,19 @@ SENTENCE_PRESETS = {
 EVERY_PRESET = PRESETS | SENTENCE_PRESETS
 # For each vision-and-language family, the configuration field that holds the width of a region's features.
 FEATURE_WIDTH_FIELDS = {"visual_bert": "visual_embedding_dim", "lxmert": "visual_feat_dim"}
-TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model")
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "vocab.txt",
+    "vocab.json",
+    "spiece.model",
+    "spm.model",
+    "sentencepiece.bpe.model",
+    "tokenizer.model",
+)
 ADAPTER_PREFIX = "adapter_"
 _WEIGHT_SUFFIXES = (".safetensors", ".bin")
 READ_SUFFIXES = (*_WEIGHT_SUFFIXES, ".json", ".txt", ".model", ".codes", ".spm")
 _REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
-_HUB_SECONDS = 5
 _HEADS_BY_ENDING = {
     "ForMultipleChoice": "cls",
     "ForMaskedLM": "blank",
@@ -132,13 +140,6 @@ def is_person(label: str) -> bool:
     return label.upper().rpartition("-")[2] in ("PER", "PERSON")
 
 
-def hub_commit(repository: str) -> str:
-    """The commit that `main` is at. Asks once, where the hub's own downloads would retry for half a minute."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-
-    return str(get_hf_file_metadata(hf_hub_url(repository, "config.json"), timeout=_HUB_SECONDS).commit_hash)
-
-
 def folder_files(folder: Path) -> list[Path]:
     """sentence-transformers keeps its pooling and any further layers in numbered folders, such as 1_Pooling."""
     modules = folder.glob("[0-9]*_*/*") if (folder / "modules.json").is_file() else ()
@@ -169,17 +170,24 @@ def _on_hub(repository: str, name: str, why: str = "") -> tuple[Checkpoint, Path
     cached = try_to_load_from_cache(repository, "config.json")
     folder = Path(cached).parent if isinstance(cached, str) else None
     try:
-        commit = hub_commit(repository)
+        commit = None
+        try:
+            commit = hub_commit(repository)
+        except Exception as error:
+            # A download waits for a busy hub, which a cached revision makes needless.
+            if folder or not trouble_of(error).may_pass:
+                raise
+            log.info("The Hugging Face hub is busy (%s). Waiting for it.", trouble_of(error).cause)
         if folder is None or folder.name != commit:
             folder = Path(hf_hub_download(repository, "config.json")).parent
     # The hub's client raises its own errors and those of whichever HTTP library it is built on.
     except Exception as error:
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        cause = f"it answered {status}" if status else first_line(error)[:120].rstrip(".")
+        cause, may_pass, advice = trouble_of(error)
         if folder is None:
-            hint = "" if name in EVERY_PRESET or "/" in name else f" Is it a preset? {suggest(name, EVERY_PRESET)}"
-            raise UserError(
-                f"{why}Cannot get the model {repository} from the Hugging Face hub ({cause}).{hint} "
+            is_bare = not (name in EVERY_PRESET or "/" in name or may_pass)
+            hint = f" Is it a preset? {suggest(name, EVERY_PRESET)}" if is_bare else ""
+            raise (TrackerError if may_pass else UserError)(
+                f"{why}Cannot get the model {repository} from the Hugging Face hub ({cause}).{hint}{advice} "
                 "To use a copy that you downloaded elsewhere, give its folder: --model PATH"
             ) from None
         log.info("Using the cached revision of %s, since the hub cannot be asked (%s).", repository, cause)

@@ -1,5 +1,6 @@
 """What a job reads its inputs from and writes its results through."""
 
+import errno
 import math
 import re
 import time
@@ -7,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -17,13 +17,14 @@ import sqlalchemy as sa
 from tracker.datasets import registry
 from tracker.datasets.records import Example, join_labels
 from tracker.datasets.registry import Dataset
-from tracker.errors import TrackerError, Unreachable
+from tracker.errors import TrackerError, Unreachable, excerpt, first_line
 from tracker.jobs.registry import spec_class
 from tracker.models import folders
 from tracker.models.pinning import Checkpoint, Model
-from tracker.runs import lifecycle
-from tracker.runs.artifact_store import ArtifactStore, run_folder
-from tracker.runs.artifacts import export_artifact, pack
+from tracker.runs import lifecycle, replacement
+from tracker.runs.artifact_store import MODEL_FILE, ArtifactStore, run_folder
+from tracker.runs.artifacts import MODEL_DROPPED, export_artifact, pack
+from tracker.runs.held_rows import HeldRows, checked_rows
 from tracker.runs.lifecycle import Attempt, AttemptLost
 from tracker.runs.marks import marks_in
 from tracker.runs.queries import rows_of, scores_of
@@ -34,9 +35,14 @@ from tracker.storage.database import Database, bulk_insert, refresh_statistics
 from tracker.storage.stored_files import load_input
 
 _PROGRESS_SECONDS = 0.5
+# A rate says little before a phase has lasted this long.
+_LEAST_SECONDS_FOR_A_RATE = 1.5
 # Listings show a metric of the last of these that has it.
 _HEADLINE_SPLITS = ("train", "dev", "test", "pool", "held-out", "generated")
 _ARTIFACT_NAME = re.compile(r"\w[\w.-]{0,199}")
+# PostgreSQL takes 1 GB in a value, and is sent twice the bytes.
+_MAX_FILE_BYTES = 500 * 10**6
+_PASSING_ERRORS = (errno.EIO, errno.ENOSPC, errno.ENOMEM, errno.EMFILE, errno.ESTALE)
 
 
 class Score(NamedTuple):
@@ -65,6 +71,10 @@ class Ancestor(NamedTuple):
     saved_a_model: bool
 
 
+class StartAgain(BaseException):
+    """The checkpoint was set aside. Not an Exception, so that a job's own handlers let it through."""
+
+
 class RunContext:
     """Progress, curves, checkpoints and chunks are stored at once. The `add_` methods hold theirs until `finish`."""
 
@@ -82,9 +92,9 @@ class RunContext:
         self.dataset = registry.dataset_by_id(db, run.dataset_id) if run.dataset_id else None
         self.device: str = run.device
         self.settings = db.settings
-        self._store = ArtifactStore(db)
+        self._store = ArtifactStore(db, run.experiment)
         self._folder = run_folder(run.id, run.uuid)
-        self._rows: dict[sa.Table, list[Iterable[Sequence[object]]]] = {}
+        self._rows = HeldRows()
         # Those added so far, by split and name.
         self.metrics: dict[tuple[str, str], float] = {}
         self._notes: list[str] = []
@@ -92,6 +102,9 @@ class RunContext:
         # That of the checkpoint which `last_checkpoint` gave.
         self.resumed_step = 0
         self._phase, self._next_progress = "", 0.0
+        # When the phase was first seen, and how much of it was done then.
+        self._phase_start = 0.0, 0
+        self._has_gone_on = False
         self._next_checkpoint = time.monotonic() + db.settings.lease_seconds
         self._checkpoint: Any = next(iter(db.rows(checkpoints.select().where(checkpoints.c.run_id == run.id))), None)
         self._forget_curves_after(self._checkpoint.step if self._checkpoint else None)
@@ -118,6 +131,7 @@ class RunContext:
             run = self._db.rows(sa.select(runs).where(runs.c.id == run_id))[0]
             dataset = registry.dataset_by_id(self._db, run.dataset_id) if run.dataset_id else None
             model = rows_of(self._db, results.stored_artifacts, run_id=run_id, name="model")
+            model = model or rows_of(self._db, run_provenance, run_id=run_id, name=MODEL_DROPPED)
             found.append(Ancestor(run_id, run.uuid, run.kind, run.request["params"], dataset, bool(model)))
             run_id = run.parent_id
         return found
@@ -153,25 +167,34 @@ class RunContext:
 
     def progress(self, phase: str, done: int | None = None, total: int | None = None) -> None:
         """Cheap enough to call at every step."""
-        if phase == self._phase and time.monotonic() < self._next_progress:
+        now = time.monotonic()
+        if phase == self._phase and now < self._next_progress:
             return
+        done, total = (None if count is None else int(count) for count in (done, total))
+        if phase != self._phase or (done or 0) < self._phase_start[1]:
+            self._phase_start = now, done or 0
+        elapsed, advanced = now - self._phase_start[0], (done or 0) - self._phase_start[1]
+        has_rate = advanced > 0 and elapsed >= _LEAST_SECONDS_FOR_A_RATE
+        left = max(0, total - done) * elapsed / advanced if total and done and has_rate else None
+        state = {"phase": _storable(phase), "done": done, "total": total, "seconds_left": left}
         with suppress(Unreachable):
-            if not lifecycle.update(self._db, self._attempt, phase=phase, done=done, total=total):
+            if not lifecycle.update(self._db, self._attempt, **state):
                 raise AttemptLost
         self._phase, self._next_progress = phase, time.monotonic() + _PROGRESS_SECONDS
 
     def note(self, text: str) -> None:
         """Tell the user of something cut, skipped or chosen for them. It is logged, stored and printed."""
-        if text not in self._notes:
+        if (text := _storable(text)) not in self._notes:
             self._notes.append(text)
             print(text)
 
     def record(self, facts: Mapping[str, object]) -> None:
         """Add to the run's provenance."""
+        rows = [(self._run_id, name, _storable(fact)) for name, fact in facts.items()]
         with lifecycle.fenced(self._db, self._attempt) as connection:
             of_run = run_provenance.c.run_id == self._run_id
             connection.execute(run_provenance.delete().where(of_run, run_provenance.c.name.in_(facts)))
-            bulk_insert(connection, run_provenance, ((self._run_id, name, str(fact)) for name, fact in facts.items()))
+            bulk_insert(connection, run_provenance, checked_rows(run_provenance, rows))
 
     def log_curves(self, step: int, values: Mapping[str, Mapping[str, float]]) -> None:
         """Store a point of each curve; `values` is by split, then by name."""
@@ -180,16 +203,26 @@ class RunContext:
             for split, named in values.items()
             for name, value in named.items()
         ]
+        if not points:
+            return
+        self._has_gone_on = True
+        # The same checks as a metric's names get.
+        checked_rows(results.metrics, [(self._run_id, *point.values()) for point in points])
         with lifecycle.fenced(self._db, self._attempt) as connection:
-            insert = results.metric_history.insert().values(run_id=self._run_id, step=step, logged_at=Now())
+            insert = results.metric_history.insert().values(run_id=self._run_id, step=int(step), logged_at=Now())
             connection.execute(insert, points)
 
+    @property
+    def has_checkpoint(self) -> bool:
+        return self._checkpoint is not None
+
     def checkpoint_due(self) -> bool:
+        self._has_gone_on = True
         return time.monotonic() >= self._next_checkpoint
 
     def save_checkpoint(self, step: int, write: Callable[[Path], None]) -> None:
         """Replace the checkpoint with the file that `write` makes. Curves logged up to `step` survive a resume."""
-        began = time.monotonic()
+        began, self._has_gone_on = time.monotonic(), True
         location = f"{self._folder}/{self._attempt.number}/checkpoint-{step}"
         self._store.put(location, write)
         with lifecycle.fenced(self._db, self._attempt, crashes=0) as connection:
@@ -203,7 +236,10 @@ class RunContext:
 
     @contextmanager
     def last_checkpoint(self) -> Iterator[Path | None]:
-        """The file to resume from, readable until the block ends, or None to start from the beginning."""
+        """The file to resume from, readable until the block ends, or None to start from the beginning.
+
+        If the block fails before the job has gone on, the file is set aside and the job is started again.
+        """
         if self._checkpoint is None:
             yield None
             return
@@ -214,7 +250,13 @@ class RunContext:
             else:
                 self.resumed_step = self._checkpoint.step
                 print(f"Resuming from step {self.resumed_step:,}.")
-            yield path
+            self._has_gone_on = False
+            try:
+                yield path
+            except Exception as error:
+                if path is None or self._has_gone_on or _is_of_the_machine(error):
+                    raise
+                raise self._set_checkpoint_aside(error) from error
 
     def commit_chunk(self, rows: Mapping[sa.Table, Iterable[Sequence[object]]]) -> None:
         """Store a finished piece of work now, whole or not at all, to outlive this attempt. Rows leave out `run_id`."""
@@ -235,7 +277,8 @@ class RunContext:
         self._add(table, self._of_this_run(rows))
 
     def add_metrics(self, split: str, values: Mapping[str, float]) -> None:
-        self.metrics |= {(split, name): _finite(f"{split} {name}", value) for name, value in values.items()}
+        rows = [(self._run_id, split, name, _finite(f"{split} {name}", value)) for name, value in values.items()]
+        self.metrics |= {(split, name): value for _, split, name, value in checked_rows(results.metrics, rows)}
 
     @property
     def marks(self) -> str:
@@ -267,13 +310,16 @@ class RunContext:
         self._add(results.layer_metrics, rows)
 
     def add_scores(self, scores: Iterable[Score]) -> None:
-        """One a target. A generator is not consumed until `finish`."""
+        """One a target."""
+        first, last = self._example_ids
 
         def rows() -> Iterator[Sequence[object]]:
             for example_id, target, labels, predicted, score in scores:
-                label, prediction = (
-                    each if isinstance(each, str) else join_labels(each or ()) for each in (labels, predicted)
-                )
+                if isinstance(example_id, str) or not first <= example_id <= last:
+                    raise TrackerError(
+                        f"The job scored {excerpt(example_id)}, which is the `id` of none of its examples."
+                    )
+                label, prediction = _joined(labels), _joined(predicted)
                 correct = None if labels is None else int(label == prediction)
                 yield self._run_id, example_id, target, label, prediction, _finite("score", score), correct
 
@@ -281,16 +327,19 @@ class RunContext:
 
     def add_file(self, name: str, content: bytes) -> None:
         """A figure or another small file. It is kept in the database, and shows in MLflow."""
+        self._check_new_name(name)
         self.add_rows(results.stored_artifacts, [_file_row(name, content)])
 
     def commit_file(self, name: str, content: bytes) -> None:
         """Like `add_file`, but stored at once. One that an earlier attempt stored is kept."""
         if not self.committed(results.stored_artifacts, name=name):
+            self._check_new_name(name)
             self.commit_chunk({results.stored_artifacts: [_file_row(name, content)]})
 
     def add_model(self, write: Callable[[Path], None]) -> None:
         """The trained model, which `write` saves into the folder that it is given."""
-        location = f"{self._folder}/{self._attempt.number}/model.zip"
+        self._check_new_name("model")
+        location = f"{self._folder}/{self._attempt.number}/{MODEL_FILE}"
         with TemporaryDirectory(prefix="tracker-") as folder:
             write(Path(folder))
             size = self._store.put(location, lambda archive: pack(Path(folder), archive))
@@ -298,8 +347,6 @@ class RunContext:
 
     def finish(self) -> None:
         """Store every result and mark the run succeeded, in one transaction."""
-        self._add(results.metrics, [(self._run_id, *key, value) for key, value in self.metrics.items()])
-        self._add(run_notes, [(self._run_id, position, text) for position, text in enumerate(self._notes)])
         headline = {
             name: self.metrics[split, name]
             for split in _HEADLINE_SPLITS
@@ -307,9 +354,11 @@ class RunContext:
             if (split, name) in self.metrics
         }
         refresh_statistics(self._db, self._chunked)
-        with lifecycle.succeeding(self._db, self._attempt, headline) as connection:
-            for table, batches in self._rows.items():
-                bulk_insert(connection, table, chain.from_iterable(batches))
+        with replacement.succeeding(self._db, self._attempt, headline) as connection:
+            bulk_insert(connection, results.metrics, self._of_this_run((*key, n) for key, n in self.metrics.items()))
+            bulk_insert(connection, run_notes, self._of_this_run(enumerate(self._notes)))
+            for table, rows in self._rows.by_table():
+                bulk_insert(connection, table, rows)
             connection.execute(checkpoints.delete().where(checkpoints.c.run_id == self._run_id))
         if self._checkpoint:
             self._store.remove(self._checkpoint.location)
@@ -317,7 +366,29 @@ class RunContext:
             self._store.remove(f"{self._folder}/{earlier}")
 
     def _add(self, table: sa.Table, rows: Iterable[Sequence[object]]) -> None:
-        self._rows.setdefault(table, []).append(rows)
+        self._rows.add(table, rows)
+
+    @cached_property
+    def _example_ids(self) -> tuple[int, int]:
+        first, last = self._db.rows(registry.id_range(self.dataset.id if self.dataset else 0))[0]
+        return first, last
+
+    def _check_new_name(self, name: str) -> None:
+        if not (isinstance(name, str) and _ARTIFACT_NAME.fullmatch(name)):
+            raise TrackerError(f"{excerpt(name)} cannot name an artifact. Use letters, digits and . _ -")
+        table = results.stored_artifacts
+        may_be_stored = self._attempt.number > 1 or table in self._chunked
+        if self._rows.has(table, "name", name) or (may_be_stored and self.committed(table, name=name)):
+            raise TrackerError(f"The job added two artifacts named {excerpt(name)}. Give each a name of its own.")
+
+    def _set_checkpoint_aside(self, error: Exception) -> StartAgain:
+        """The file stays until the run has succeeded."""
+        with lifecycle.fenced(self._db, self._attempt) as connection:
+            connection.execute(checkpoints.delete().where(checkpoints.c.run_id == self._run_id))
+        return StartAgain(
+            f"The checkpoint of step {self._checkpoint.step:,} could not be read ({type(error).__name__}: "
+            f"{first_line(error)[:200].rstrip('.')}), so it was set aside and the run started again."
+        )
 
     def _of_this_run(self, rows: Iterable[Sequence[object]]) -> Iterator[Sequence[object]]:
         return map((self._run_id,).__add__, map(tuple, rows))
@@ -332,13 +403,33 @@ class RunContext:
 
 
 def _file_row(name: str, content: bytes) -> Sequence[object]:
-    if not _ARTIFACT_NAME.fullmatch(name):
-        raise TrackerError(f"{name!r} cannot name an artifact. Use letters, digits and . _ -")
+    if not isinstance(content, bytes | bytearray | memoryview) or len(content) > _MAX_FILE_BYTES:
+        raise TrackerError(f"The artifact {name} must be bytes, and at most {_MAX_FILE_BYTES / 1e6:.0f} MB of them.")
     return name, len(content), None, content
+
+
+def _joined(labels: Any) -> str:
+    if isinstance(labels, str):
+        return str(labels)
+    with suppress(TypeError):
+        return "" if labels is None else join_labels(labels)
+    raise TrackerError(f"The job gave {excerpt(labels)} as a label, which must be text or a list of texts. Use str().")
+
+
+def _storable(text: object) -> str:
+    """Text for people to read is mended, where a result would be refused."""
+    return str(text).replace("\0", "\\0").encode(errors="backslashreplace").decode()
+
+
+def _is_of_the_machine(error: Exception) -> bool:
+    """Whether the same checkpoint may load another time."""
+    is_short = isinstance(error, MemoryError) or "out of memory" in str(error).lower() or "allocate" in str(error)
+    return is_short or isinstance(error, Unreachable | ImportError) or getattr(error, "errno", None) in _PASSING_ERRORS
 
 
 def _finite(what: str, value: float) -> float:
     """SQLite would store NaN as NULL, and in PostgreSQL it would poison every average."""
-    if not math.isfinite(value):
-        raise TrackerError(f"The job's {what} is {value}, which cannot be stored as a result.")
-    return float(value)
+    with suppress(TypeError, ValueError):
+        if math.isfinite(value):
+            return float(value)
+    raise TrackerError(f"The job's {what} is {str(value)[:60]}, which cannot be stored as a result.")

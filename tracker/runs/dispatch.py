@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from tracker.errors import Unreachable
+from tracker.errors import TrackerError, Unreachable
 from tracker.models import folders
 from tracker.models.pinning import Model
 from tracker.runs import lifecycle, local, roster
-from tracker.runs.queues import ANY_WORKER, GPU_WORKERS
+from tracker.runs.queues import ANY_WORKER, GPU_WORKERS, Terms
 from tracker.schema.columns import one_of
 from tracker.schema.runs import runs
 from tracker.storage.database import Database
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 def announce(db: Database, run_ids: Sequence[int]) -> None:
     """Set newly queued runs going. They are recorded already, so a broker that is down only delays them."""
     if not db.settings.broker_url:
+        local.offer_environment(db.settings)
         local.ensure_runner(db)
         return
     for remark in roster.unserved(db, run_ids):
@@ -29,8 +30,9 @@ def announce(db: Database, run_ids: Sequence[int]) -> None:
 
         try:
             Broker(db.settings).publish(ready)
-        except Unreachable as error:
-            log.info("%s The runs are recorded, and start when it is back.", error)
+        except TrackerError as error:
+            when = "when it is back" if isinstance(error, Unreachable) else "on any worker that can reach it"
+            log.info("%s The runs are recorded, and start %s.", error, when)
 
 
 def keep_going(db: Database) -> None:
@@ -41,11 +43,18 @@ def keep_going(db: Database) -> None:
         local.ensure_runner(db)
 
 
-def retry(db: Database, run_ids: Sequence[int]) -> list[int]:
+def environment_key(db: Database) -> str | None:
+    """A worker's runs get the worker's own environment."""
+    db.check_writable()
+    return None if db.settings.broker_url else local.hand_over_environment(db.settings)
+
+
+def retry(db: Database, run_ids: Sequence[int], terms: Terms | None = None) -> list[int]:
     """Queue failed and cancelled runs again, with the runs that failed only for want of them. Returns all of those."""
     if db.settings.broker_url:
         stopped = sa.select(runs.c.request).where(one_of(runs.c.id, run_ids), runs.c.status != "succeeded")
         for model in {Model.from_json(row.request["model"]) for row in db.rows(stopped) if row.request["model"]}:
             folders.carry(db, model.weights)
+    environment = environment_key(db)
     with db.write(lock=lifecycle.QUEUEING) as connection:
-        return lifecycle.requeue(connection, db.settings, run_ids)
+        return lifecycle.requeue(connection, db.settings, run_ids, terms or Terms(), environment)

@@ -7,7 +7,8 @@ from itertools import chain
 from typing import Any
 
 from tracker.runs import dispatch, lifecycle
-from tracker.runs.queries import list_runs, notes_of
+from tracker.runs.estimates import duration_text
+from tracker.runs.queries import list_runs, listed_ids, notes_of
 from tracker.runs.watch import RunState, wait_for_copies, watch
 from tracker.storage.database import Database
 
@@ -20,14 +21,26 @@ log = logging.getLogger(__name__)
 
 
 def log_progress(updates: Iterator[list[RunState]], total: int) -> None:
-    said: dict[int, tuple[str | None, float]] = {}
+    """A line when a run begins a phase, when the time that the phase has left is first known, and then now and then."""
+    said: dict[int, tuple[object, float]] = {}
+    # When a run was first seen to end, and how many were left then.
+    first_end: tuple[float, int] | None = None
+    at_first = None
     for states in updates:
-        for state in states:
-            phase, when = said.get(state.id, (None, 0.0))
-            if state.phase and (state.phase != phase or time.monotonic() - when > _SECONDS_BETWEEN_LINES):
-                said[state.id] = state.phase, time.monotonic()
+        now, at_first = time.monotonic(), at_first or len(states)
+        first_end = first_end or ((now, len(states)) if len(states) < at_first else None)
+        in_all = ""
+        if first_end and len(states) > 1 and (ended := first_end[1] - len(states)):
+            in_all = f"; about {duration_text((now - first_end[0]) / ended * len(states))} left in all"
+        for state in (state for state in states if state.phase):
+            stage, (last, when) = (state.phase, state.seconds_left is None), said.get(state.id, (None, 0.0))
+            if stage != last or now - when > _SECONDS_BETWEEN_LINES:
+                said[state.id] = stage, now
                 count = f" {state.done:,}/{state.total:,}" if state.total and state.done is not None else ""
-                log.info("[%d/%d] run %d: %s%s", total - len(states), total, state.id, state.phase, count)
+                left = "" if state.seconds_left is None else f", about {duration_text(state.seconds_left)} left"
+                log.info(
+                    "[%d/%d] run %d: %s%s", total - len(states), total, state.id, state.phase, count + left + in_all
+                )
 
 
 def follow(db: Database, run_ids: Sequence[int], show: Show = log_progress, started: Sequence[int] = ()) -> None:
@@ -49,7 +62,7 @@ def set_going(db: Database, run_ids: Sequence[int], started: Sequence[int], show
     except KeyboardInterrupt:
         if stopped := lifecycle.cancel(db, started):
             dispatch.keep_going(db)
-            log.info("Cancelled %d run(s). Submitting them again resumes them.", len(stopped))
+            log.info("Cancelled run(s) %s. `tracker retry` resumes them.", listed_ids(stopped))
         raise
 
 

@@ -3,12 +3,14 @@
 import logging
 import math
 import shlex
+from array import array
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from uuid import uuid4
 
 import numpy as np
@@ -23,10 +25,11 @@ from tracker.datasets.records import MAX_NAME_CHARACTERS, SPLITS
 from tracker.datasets.registry import Dataset
 from tracker.datasets.tasks import PROBING_TASKS
 from tracker.errors import UserError, excerpt
-from tracker.runs import dispatch, experiments
-from tracker.runs.parameters import MAY_BE_VERSION, digest, options_text, param_text, plain_value
+from tracker.jobs.source import git_commit
+from tracker.runs import dispatch, experiments, lifecycle, replacement
+from tracker.runs.parameters import MAY_BE_VERSION, digest, digest_of_list, options_text, param_text, plain_value
 from tracker.runs.queries import IMPORTED
-from tracker.runs.submit import Submitted, git_commit
+from tracker.runs.submit import Submitted
 from tracker.schema.columns import Now
 from tracker.schema.results import metrics, stored_scores
 from tracker.schema.runs import run_notes, run_params, run_provenance, runs
@@ -132,7 +135,8 @@ def _record(db: Database, found: Predictions, origin: Origin) -> Submitted:
         )
     contents = digest([found.sha256("label", "prediction", "score"), sorted(origin.metrics.items())])
     joined, commit = list(dict.fromkeys(origin.experiments or [IMPORTED])), git_commit()
-    with db.write(lock=registry.DATASETS) as connection:
+    with db.write(lock=lifecycle.QUEUEING) as connection:
+        db.take_lock(connection, registry.DATASETS)
         dataset = named or predicted.own_dataset(connection, found)
         params = {**({"model": origin.model} if origin.model else {}), "seed": origin.seed, **shown}
         # A data set made of the rows says by itself which they are. By default, those of any other are all of test.
@@ -145,9 +149,10 @@ def _record(db: Database, found: Predictions, origin: Origin) -> Submitted:
             experiments.join(connection, [earlier.id], joined)
             return Submitted(earlier.id, reused=True, started=False)
         ids = (predicted.matched_ids if named else predicted.own_ids)(connection, dataset, found)
-        connection.execute(runs.update().where(runs.c.identity == identity).values(identity=None))
+        replicate = digest([setting, origin.seed, None])
         row = _row(origin, dataset, joined[0]) | {
-            "identity": identity,
+            "identity": None if earlier else identity,
+            "replicate": replicate,
             "setting": setting,
             "request": {"params": params, "model": None, "contents": contents},
             "headline": headline,
@@ -167,7 +172,7 @@ def _record(db: Database, found: Predictions, origin: Origin) -> Submitted:
             bulk_insert(connection, table, ((run_id, *each) for each in some))
         experiments.join(connection, [run_id], joined)
         if earlier:
-            experiments.inherit(connection, {earlier.id: run_id})
+            replacement.settle(connection, [replicate])
             log.info("These take the place of run %d, of the same model, parameters, seed and rows.", earlier.id)
     return Submitted(run_id, reused=False, started=False)
 
@@ -181,13 +186,17 @@ def _named_dataset(db: Database, reference: str) -> Dataset:
 
 def _covered(dataset: Dataset, found: Predictions) -> dict[str, _Part | None]:
     """The splits that the rows are of, each with its part if they lack any of its answers."""
-    # A probing target with an empty label has an answer: that no label applies.
-    answered = [row for row in found.rows if row.label or dataset.task in PROBING_TASKS]
-    counts = Counter(row.split for row in answered)
+
+    def answered() -> Iterator[Prediction]:
+        """A probing target with an empty label has an answer: that no label applies."""
+        return (row for row in found.rows if row.label or dataset.task in PROBING_TASKS)
+
+    counts = Counter(row.split for row in answered())
     covered: dict[str, _Part | None] = dict.fromkeys(row.split for row in found.rows)
     for split in covered:
         if counts[split] < (size := dataset.size(split, "targets")):
-            covered[split] = _Part(counts[split], size, digest([row[1:3] for row in answered if row.split == split]))
+            keys = (row[1:3] for row in answered() if row.split == split)
+            covered[split] = _Part(counts[split], size, digest_of_list(keys))
     return covered
 
 
@@ -195,15 +204,19 @@ def _metrics(found: Predictions, task: str | None) -> Metrics:
     measured: Metrics = {}
     # Vectors call for micro-F1, as a probe's labels do, even where no row has two right labels.
     tasks = [task, "spans"] if found.is_multi_label and task not in PROBING_TASKS else [task]
-    for split in {row.split for row in found.rows if row.label is not None}:
-        labelled = (row for row in found.rows if row.split == split and row.label is not None)
-        outcomes = Outcomes.of(*zip(*map(attrgetter("label", "prediction", "score"), labelled), strict=True))
+    for split, rows in groupby((row for row in found.rows if row.label is not None), attrgetter("split")):
+        places: dict[tuple[str, str], int] = {}
+        codes, scores = array("q"), array("d")
+        for row in rows:
+            codes.append(places.setdefault(cast("tuple[str, str]", row[3:5]), len(places)))
+            scores.append(math.nan if row.score is None else row.score)
+        outcomes = Outcomes(list(places), np.frombuffer(codes, np.int64), np.frombuffer(scores))
         for tally in (tally for each in tasks for tally in tallies([outcomes], np.zeros_like(outcomes.codes), each)):
             measured |= {(split, name): float(value) for name, (value,) in tally.observed().items()}
     return measured
 
 
-def _scores(ids: Sequence[int], rows: Sequence[Prediction]) -> Iterator[Sequence[object]]:
+def _scores(ids: Iterable[int], rows: Iterable[Prediction]) -> Iterator[Sequence[object]]:
     for number, (_, _, target, label, prediction, score, *_) in zip(ids, rows, strict=True):
         yield number, target, label or "", prediction, score, None if label is None else int(label == prediction)
 

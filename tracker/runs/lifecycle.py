@@ -13,8 +13,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from tracker.errors import redact
+from tracker.runs import turns
 from tracker.runs.logs import append_log
-from tracker.runs.queues import DEVICES, queue_for
+from tracker.runs.queues import DEVICES, Terms, queue_for
 from tracker.schema.columns import Now, one_of
 from tracker.schema.runs import runs
 from tracker.settings import Settings
@@ -28,9 +29,11 @@ QUEUEING = "queueing"
 
 # Set beside any change that MLflow's copy should follow.
 CHANGED: dict[str, Any] = {"changes": runs.c.changes + 1, "copy_error": None}
-_AT_REST: dict[str, Any] = {**CHANGED, "lease_expires_at": None, "phase": None, "done": None, "total": None}
+_AT_REST: dict[str, Any] = CHANGED | dict.fromkeys(("lease_expires_at", "phase", "done", "total", "seconds_left"))
 _STOPPED = ("failed", "cancelled")
 _parents = runs.alias("parents")
+_PARENT_STATUS = sa.select(_parents.c.status).where(_parents.c.id == runs.c.parent_id).scalar_subquery()
+_IS_READY = (runs.c.status == "queued") & (runs.c.parent_id.is_(None) | (_PARENT_STATUS == "succeeded"))
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,21 @@ def claimable(
     among: sa.ColumnElement[bool] | None = None,
     limit: int | None = None,
 ) -> list[tuple[int, str]]:
-    """Runs that could start now, oldest first, each with its queue. `jobs` keeps only these versions of these kinds."""
-    query = sa.select(runs.c.id, runs.c.queue).where(_claimable(queues, jobs), sa.true() if among is None else among)
-    return [(row.id, row.queue) for row in db.rows(query.order_by(runs.c.id).limit(limit))]
+    """Runs that could start now, in turn, each with its queue. `jobs` keeps only these versions of these kinds."""
+    found: list[tuple[Any, ...]] = []
+    with db.read() as connection:
+        # A queue at a time, since only that reads no more of the index than it returns.
+        for queue in queues:
+            query = sa.select(-runs.c.priority, *runs.c["turn", "id", "queue"]).where(_claimable([queue], jobs))
+            query = query.where(sa.true() if among is None else among).order_by(*turns.IN_LINE).limit(limit)
+            found += map(tuple, connection.execute(query))
+    return [(run_id, queue) for *_, run_id, queue in sorted(found)[:limit]]
 
 
-def awaits_turn(db: Database, queue: str) -> bool:
-    """Whether the queue holds a run that can start now, or after the pause that follows an outage."""
-    return bool(db.rows(sa.select(runs.c.id).where(_waiting_in([queue])).limit(1)))
+def has_work(db: Database, queue: str) -> bool:
+    """Whether a run of the queue can start now or after an outage's pause, or is running and may need taking back."""
+    running = (runs.c.status == "running") & (runs.c.queue == queue)
+    return any(db.rows(sa.select(runs.c.id).where(which).limit(1)) for which in (_waiting_in([queue]), running))
 
 
 def claim(
@@ -100,6 +110,11 @@ def is_lost(db: Database, attempt: Attempt) -> bool:
     return not db.rows(sa.select(runs.c.id).where(ours, runs.c.status.not_in(("queued", "cancelled"))))
 
 
+def may_succeed(attempt: Attempt) -> sa.ColumnElement[bool]:
+    """Of the attempt's run: it succeeded by this attempt, or nothing has yet ruled that out."""
+    return (runs.c.attempts == attempt.number) & runs.c.status.in_(("running", "succeeded"))
+
+
 def renew(db: Database, attempt: Attempt) -> bool:
     return update(db, attempt, lease_expires_at=Now(db.settings.lease_seconds))
 
@@ -134,9 +149,10 @@ def succeeding(db: Database, attempt: Attempt, headline: dict[str, float]) -> It
 
 def fail(db: Database, attempt: Attempt, cause: str) -> None:
     cause = redact(cause).replace("\0", "").encode(errors="replace").decode()
-    with db.write() as connection:
-        _move(connection, attempt.is_live, f"Failed: {cause}", status="failed", error=cause, finished_at=Now())
-    fail_orphans(db)
+    with db.spare_room():
+        with db.write() as connection:
+            _move(connection, attempt.is_live, f"Failed: {cause}", status="failed", error=cause, finished_at=Now())
+        fail_orphans(db)
 
 
 def hand_back(db: Database, attempt: Attempt, why: str, pause: float = 0) -> None:
@@ -158,11 +174,11 @@ def record_crash(db: Database, attempt: Attempt, how: str) -> None:
     fail_orphans(db)
 
 
-def take_back(db: Database, abandoned_queue: str | None = None) -> list[int]:
-    """Requeue the runs whose lease has run out, and all that were running from a queue whose runner is gone."""
+def take_back(db: Database, dead_worker: str | None = None) -> list[int]:
+    """Requeue the runs whose lease has run out, and those of a worker that is known to be dead."""
     # Whoever stopped a parent may have died before it got to the children.
     fail_orphans(db)
-    lost = (runs.c.status == "running") & ((runs.c.lease_expires_at < Now()) | (runs.c.queue == abandoned_queue))
+    lost = (runs.c.status == "running") & ((runs.c.lease_expires_at < Now()) | (runs.c.worker == (dead_worker or "")))
     if not db.rows(sa.select(runs.c.id).where(lost).limit(1)):
         return []
     with db.write() as connection:
@@ -173,10 +189,11 @@ def take_back(db: Database, abandoned_queue: str | None = None) -> list[int]:
 
 def cancel(db: Database, run_ids: Sequence[int]) -> list[int]:
     """Stop unfinished runs. Their checkpoints stay, so a retry resumes them."""
-    with db.write() as connection:
-        unfinished = one_of(runs.c.id, run_ids) & runs.c.status.in_(UNFINISHED)
-        cancelled = _move(connection, unfinished, "Cancelled.", status="cancelled", finished_at=Now())
-    fail_orphans(db)
+    with db.spare_room():
+        with db.write() as connection:
+            unfinished = one_of(runs.c.id, run_ids) & runs.c.status.in_(UNFINISHED)
+            cancelled = _move(connection, unfinished, "Cancelled.", status="cancelled", finished_at=Now())
+        fail_orphans(db)
     return cancelled
 
 
@@ -188,32 +205,56 @@ def fail_orphans(db: Database) -> None:
 
 
 def requeue(
-    connection: sa.Connection, settings: Settings, run_ids: Sequence[int], device: str | None = None
+    connection: sa.Connection, settings: Settings, run_ids: Sequence[int], terms: Terms, environment: str | None
 ) -> list[int]:
     """Queue, as these settings would, failed and cancelled runs and those that wait elsewhere. Needs the QUEUEING lock.
 
-    Returns them and the descendants that they revive.
+    Returns them and the descendants that they revive. Runs that are queued already get the new terms.
     """
     fresh = {"status": "queued", "error": None, "finished_at": None, "not_before": None, "crashes": 0}
     own_queue = sa.case({name: queue_for(settings, name) for name in DEVICES}, value=runs.c.device)
-    queue = queue_for(settings, device) if device else own_queue
-    waits_elsewhere = (runs.c.status == "queued") & (runs.c.queue != queue)
-    stopped = one_of(runs.c.id, run_ids) & (runs.c.status.in_(_STOPPED) | waits_elsewhere)
-    generation = _move(connection, stopped, "Queued again.", **fresh, queue=queue, device=device or runs.c.device)
+    queue = queue_for(settings, terms.device) if terms.device else own_queue
+    named, given = one_of(runs.c.id, run_ids), terms.columns | {"environment": environment}
+    waiting = named & (runs.c.status == "queued")
+    reranked = [] if terms.priority is None else _ids(connection, waiting & (runs.c.priority != terms.priority))
+    connection.execute(runs.update().where(waiting, runs.c.queue == queue).values(given))
+    stopped = (named & runs.c.status.in_(_STOPPED)) | (waiting & (runs.c.queue != queue))
+    generation = _move(connection, stopped, "Queued again.", **fresh, **given, queue=queue)
+    given.pop("device", None)
     moved = []
     while generation:
         moved += generation
         # A child of a run that had not succeeded has never started, so it failed only for want of its parent.
-        children = one_of(runs.c.parent_id, generation) & (runs.c.status == "failed")
-        generation = _move(connection, children, "Queued again, with its parent.", **fresh, queue=own_queue)
+        children = one_of(runs.c.parent_id, generation) & (runs.c.status == "failed") & (runs.c.attempts == 0)
+        generation = _move(connection, children, "Queued again, with its parent.", **fresh, **given, queue=own_queue)
     _fail_orphans(connection)
+    line_up(connection, [*moved, *reranked])
     return moved
 
 
+def line_up(connection: sa.Connection, run_ids: Sequence[int]) -> None:
+    """Give queued runs their turns. A parent that they wait for gets their priority, if that is higher."""
+    children, joining = runs.alias("children"), list(run_ids)
+    while run_ids:
+        waiting = (children.c.parent_id == runs.c.id) & one_of(children.c.id, run_ids)
+        highest = sa.select(sa.func.max(children.c.priority)).where(waiting).scalar_subquery()
+        parents = runs.c.id.in_(sa.select(children.c.parent_id).where(one_of(children.c.id, run_ids)))
+        raising = runs.update().where(parents, runs.c.status == "queued", runs.c.priority < highest)
+        run_ids = connection.scalars(raising.values(priority=highest).returning(runs.c.id)).all()
+        joining += run_ids
+    if joining:
+        turns.line_up(connection, joining, _IS_READY)
+
+
+def _ids(connection: sa.Connection, which: sa.ColumnElement[bool]) -> Sequence[int]:
+    return connection.scalars(sa.select(runs.c.id).where(which)).all()
+
+
 def _stopped_parents() -> sa.Select[int, str]:
-    waiting = runs.join(_parents, _parents.c.id == runs.c.parent_id)
-    stopped = sa.select(_parents.c.id, _parents.c.status).select_from(waiting).distinct()
-    return stopped.where(runs.c.status == "queued", _parents.c.status.in_(_STOPPED))
+    """It goes from the stopped runs to their children, so that a long queue costs it nothing."""
+    # The index on status would lead through the whole queue for each of them.
+    has_waiting_child = sa.exists().where(runs.c.parent_id == _parents.c.id, runs.c.status.concat("") == "queued")
+    return sa.select(_parents.c.id, _parents.c.status).where(_parents.c.status.in_(_STOPPED), has_waiting_child)
 
 
 def _fail_orphans(connection: sa.Connection) -> None:
@@ -226,8 +267,7 @@ def _fail_orphans(connection: sa.Connection) -> None:
 
 
 def _waiting_in(queues: Sequence[str]) -> sa.ColumnElement[bool]:
-    parent_done = sa.exists().where(_parents.c.id == runs.c.parent_id, _parents.c.status == "succeeded")
-    return (runs.c.status == "queued") & runs.c.queue.in_(queues) & (runs.c.parent_id.is_(None) | parent_done)
+    return _IS_READY & runs.c.queue.in_(queues)
 
 
 def _claimable(queues: Sequence[str], jobs: Mapping[str, int] | None) -> sa.ColumnElement[bool]:

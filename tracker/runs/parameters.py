@@ -3,8 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from itertools import islice
 
 # Not 007 or 1234e56, which are more likely an id and a commit.
 _NUMBER = re.compile(r"-?(((0|[1-9]\d{0,99})(\.\d*)?|\.\d+)([eE][-+]\d{1,3})?|\d\d?(\.\d*)?[eE]\d\d?)", re.ASCII)
@@ -44,3 +45,13 @@ def brief(value: object) -> str:
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def digest_of_list(items: Iterable[object]) -> str:
+    """Return what `digest` gives for a list of these, without holding it."""
+    whole, separator, items = hashlib.sha256(b"["), b"", iter(items)
+    while some := list(islice(items, 10_000)):
+        whole.update(separator + json.dumps(some, sort_keys=True).encode()[1:-1])
+        separator = b", "
+    whole.update(b"]")
+    return whole.hexdigest()

@@ -16,11 +16,14 @@ from tracker.datasets import catalogue, registry
 from tracker.datasets.registry import Dataset
 from tracker.errors import UserError, excerpt, suggest
 from tracker.jobs.registry import spec_class
+from tracker.jobs.source import code_hash
 from tracker.jobs.spec import JobSpec, Parent, Submission, option_name
 from tracker.models.pinning import Model
 from tracker.runs.parameters import digest, options_text, param_text
 from tracker.runs.queries import check_runs
+from tracker.runs.selection import is_run_list, named_runs
 from tracker.schema.runs import runs
+from tracker.storage.database import Database
 
 MAX_SWEEP = 10_000
 # These enter the identity by what they refer to, and have columns of their own in `runs`.
@@ -36,6 +39,8 @@ class Plan:
     parent: Parent | None
     # The options that the user changed from their defaults.
     changed: dict[str, Any]
+    # The hash of a user's own job.
+    code: str | None = None
 
     @property
     def options(self) -> str:
@@ -68,7 +73,8 @@ class Plan:
 
     def as_parent(self, job: str) -> Parent:
         """Until this plan's run is recorded, its identity stands in for the run's uuid."""
-        return Parent(0, self.identity, self.spec.kind, self.setting, self.params, self.model, self.dataset, job)
+        described = self.spec.kind, self.setting, self.replicate, self.params, self.model, self.dataset
+        return Parent(0, self.identity, *described, job)
 
     def under(self, run_id: int, uuid: str) -> "Plan":
         """This plan, once the run that its parent became is known."""
@@ -84,7 +90,12 @@ class Plan:
     def setting(self) -> str:
         params = {name: value for name, value in self.params.items() if name not in (*_COLUMNS, *self.spec.remarks)}
         data, model = self.dataset and self.dataset.sha256, self.model.identity if self.model else self.spec.model
-        return digest([self.spec.kind, self.spec.version, params, data, model, self.parent and self.parent.setting])
+        version = [self.spec.version, self.code] if self.code else self.spec.version
+        return digest([self.spec.kind, version, params, data, model, self.parent and self.parent.setting])
+
+    @cached_property
+    def replicate(self) -> str:
+        return digest([self.setting, self.spec.seed, self.parent and self.parent.replicate])
 
     @cached_property
     def identity(self) -> str:
@@ -99,9 +110,11 @@ def plan_runs(
     `parents` are the planned runs of a study's earlier jobs, each of which gets the whole sweep.
     """
     job = spec_class(kind)
-    given = {
+    given: dict[str, Sequence[Any]] = {
         name: [list(map(str, values))] if name in job.lists else values for name, values in options.items() if values
     }
+    if any(is_run_list(name) and not str(name).isdecimal() for name in given.get("from_run", ())):
+        given["from_run"] = named_runs(submission.db, list(map(str, given["from_run"])))
     check_size(math.prod(map(len, given.values())) * max(1, len(parents)))
     specs = [validated(job, dict(zip(given, values, strict=True))) for values in product(*given.values())]
     specs = [each for spec in specs for each in spec.expanded()]
@@ -129,18 +142,20 @@ def _plan(submission: Submission, asked: JobSpec, dataset: Dataset | None, paren
         model = submission.model(str(spec.model))[0] if spec.model not in (None, *spec.own_models) else None
     changed = asked.model_dump(mode="json", exclude_defaults=True, exclude={*_COLUMNS, *spec.remarks})
     named = spec.model_copy(update={"model": model.name if model else spec.model, "dataset": dataset and dataset.name})
-    return Plan(named, model, dataset, parent, changed)
+    code = submission.once(("code", spec.kind), lambda: code_hash(type(spec)))
+    return Plan(named, model, dataset, parent, changed, code)
 
 
 def _parent(submission: Submission, run_id: int | None) -> Parent | None:
-    def look_up(run_id: int) -> Parent:
-        check_runs(submission.db, [run_id])
-        run = submission.db.rows(sa.select(runs).where(runs.c.id == run_id))[0]
-        model = Model.from_json(run.request["model"]) if run.request["model"] else None
-        dataset = registry.dataset_by_id(submission.db, run.dataset_id) if run.dataset_id else None
-        return Parent(run.id, run.uuid, run.kind, run.setting, run.request["params"], model, dataset)
+    return submission.once(("parent", run_id), lambda: stored_parent(submission.db, run_id)) if run_id else None
 
-    return submission.once(("parent", run_id), lambda: look_up(run_id)) if run_id else None
+
+def stored_parent(db: Database, run_id: int) -> Parent:
+    check_runs(db, [run_id])
+    run = db.rows(sa.select(runs).where(runs.c.id == run_id))[0]
+    model = Model.from_json(run.request["model"]) if run.request["model"] else None
+    dataset = registry.dataset_by_id(db, run.dataset_id) if run.dataset_id else None
+    return Parent(run.id, run.uuid, run.kind, run.setting, run.replicate, run.request["params"], model, dataset)
 
 
 def check_size(size: int) -> None:

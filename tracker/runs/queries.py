@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from tracker.errors import UserError, suggest
 from tracker.runs.lifecycle import STATUSES
 from tracker.runs.marks import marks_in, marks_where
+from tracker.runs.runner_lease import abandoned_runs
 from tracker.schema.columns import one_of
 from tracker.schema.datasets import stored_examples
 from tracker.schema.results import metrics, stored_artifacts, stored_layer_weights, stored_scores
@@ -21,6 +22,7 @@ _IDS_SHOWN = 20
 LISTED = (
     *("id", "kind", "experiment", "status", "model", "dataset", "dataset_version", "task", "seed", "options"),
     *("parent_id", "attempts", "error", "mlflow_run_id", "created_at", "started_at", "finished_at"),
+    *("replaced_by", "priority"),
 )
 
 
@@ -74,15 +76,19 @@ def in_experiment(db: Database, experiment: str | None) -> sa.ColumnElement[bool
 def list_runs(
     db: Database, run_ids: Sequence[int] | None = None, status: str | None = None, experiment: str | None = None
 ) -> list[dict[str, Any]]:
-    """Runs, oldest first, each with its headline metrics and its marks."""
+    """Runs, oldest first, each with its headline metrics and its marks. One that nothing runs shows as queued."""
+    shown = sa.case(
+        (one_of(runs.c.id, abandoned_runs(db)) & (runs.c.status == "running"), "queued"), else_=runs.c.status
+    )
     chosen = in_experiment(db, experiment)
     if run_ids is not None:
         chosen &= one_of(runs.c.id, run_ids)
     if status is not None:
         if status.lower() not in STATUSES:
             raise UserError(f"Unknown status '{status}'. {suggest(status, STATUSES)}")
-        chosen &= runs.c.status == status.lower()
-    rows = db.rows(sa.select(runs.c.headline, *runs.c[LISTED]).where(chosen).order_by(runs.c.id))
+        chosen &= shown == status.lower()
+    columns = (shown if name == "status" else runs.c[name] for name in LISTED)
+    rows = db.rows(sa.select(runs.c.headline, *columns).where(chosen).order_by(runs.c.id))
     # Read second, so that a run that ends meanwhile never shows its numbers without its marks.
     marks = marks_where(db, chosen)
     return [
@@ -91,9 +97,15 @@ def list_runs(
     ]
 
 
-def failed_runs(db: Database, experiment: str | None = None) -> list[int]:
-    """Failed runs, but for those that a forced run has replaced."""
-    failed = (runs.c.status == "failed") & runs.c.identity.is_not(None) & in_experiment(db, experiment)
+def failed_runs(db: Database, experiment: str | None = None, cancelled_too: bool = False) -> list[int]:
+    """Failed runs, but for those that a newer run repeats."""
+    newer = runs.alias("newer")
+    is_repeated = sa.exists().where(newer.c.replicate == runs.c.replicate, newer.c.id > runs.c.id)
+    failed = (
+        runs.c.status.in_(("failed", "cancelled") if cancelled_too else ("failed",))
+        & ~is_repeated
+        & in_experiment(db, experiment)
+    )
     return [row.id for row in db.rows(sa.select(runs.c.id).where(failed).order_by(runs.c.id))]
 
 
@@ -122,6 +134,14 @@ def run_details(db: Database, run_id: int) -> RunDetails:
             notes=[text for (text,) in of_run(run_notes, "text")],
             marks=", ".join(marks_in(by_split.get("train", {}))),
         )
+
+
+def shown_details(db: Database, run_id: int) -> RunDetails:
+    """With the status that listings show."""
+    details = run_details(db, run_id)
+    if details.run["status"] == "running" and run_id in abandoned_runs(db):
+        details.run["status"] = "queued"
+    return details
 
 
 def notes_of(db: Database, run_ids: Sequence[int]) -> dict[str, list[int]]:

@@ -6,8 +6,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from tracker.runs.estimates import seconds_left_by_queue
 from tracker.runs.lifecycle import UNFINISHED
 from tracker.runs.queues import ANY_WORKER, GPU_WORKERS
+from tracker.runs.runner_lease import abandoned_runs, stalled_runs
 from tracker.schema.columns import Now, one_of
 from tracker.schema.runs import runs
 from tracker.schema.workers import workers
@@ -52,6 +54,12 @@ def unserved(db: Database, run_ids: Sequence[int] | None = None) -> list[str]:
     if run_ids is not None:
         waiting = waiting.where(one_of(runs.c.id, run_ids))
     slots, remarks = live_slots(db), []
+    # A command that waits for runs starts the runner itself.
+    if run_ids is None and (stalled := stalled_runs(db)):
+        remarks.append(
+            f"No runner is alive for {len(stalled):,} unfinished run(s) of this home. "
+            f"`tracker wait {stalled[0]}-{stalled[-1]}` resumes them."
+        )
     for queue, kind, version in db.rows(waiting.distinct().order_by(*group)):
         serving = [slot for slot in slots if queue in slot.queues]
         if not serving:
@@ -68,15 +76,27 @@ def unserved(db: Database, run_ids: Sequence[int] | None = None) -> list[str]:
 
 
 def queue_lengths(db: Database) -> list[dict[str, Any]]:
-    queued, running = (sa.func.count().filter(runs.c.status == status).label(status) for status in UNFINISHED)
-    unfinished = sa.select(runs.c.queue.label("name"), queued, running).where(runs.c.status.in_(UNFINISHED))
-    return [row._asdict() for row in db.rows(unfinished.group_by(runs.c.queue).order_by(runs.c.queue))]
+    """Each queue's runs, and about how long its slots will take over them."""
+    is_running = _is_running(db)
+    counts = sa.func.count().filter(~is_running).label("queued"), sa.func.count().filter(is_running).label("running")
+    unfinished = sa.select(runs.c.queue.label("name"), *counts).where(runs.c.status.in_(UNFINISHED))
+    records = [row._asdict() for row in db.rows(unfinished.group_by(runs.c.queue).order_by(runs.c.queue))]
+    work, slots = seconds_left_by_queue(db), live_slots(db)
+    for record in records:
+        serving = sum(record["name"] in slot.queues for slot in slots)
+        at_once = max(1, min(serving, record["queued"] + record["running"]))
+        record["seconds_left"] = work[record["name"]] / at_once if record["name"] in work else None
+    return records
+
+
+def _is_running(db: Database) -> sa.ColumnElement[bool]:
+    return (runs.c.status == "running") & ~one_of(runs.c.id, abandoned_runs(db))
 
 
 def activity(db: Database) -> list[dict[str, Any]]:
     """Each live slot and what it does; then any other running run, such as that of a home's runner."""
-    shown = ("worker", "kind", "model", "dataset", "phase", "done", "total")
-    query = sa.select(runs.c.id.label("run"), *runs.c[shown]).where(runs.c.status == "running").order_by(runs.c.id)
+    shown = ("worker", "kind", "model", "dataset", "phase", "done", "total", "seconds_left")
+    query = sa.select(runs.c.id.label("run"), *runs.c[shown]).where(_is_running(db)).order_by(runs.c.id)
     running = [row._asdict() for row in db.rows(query)]
     records = []
     for slot in live_slots(db):

@@ -1,21 +1,23 @@
 """Recording planned runs in the queue, or finding that they exist already."""
 
-import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 from uuid import uuid4
 
 import sqlalchemy as sa
 
 from tracker.errors import UserError
+from tracker.jobs.source import git_commit
 from tracker.jobs.spec import Submission
 from tracker.models import folders
-from tracker.runs import experiments, lifecycle
+from tracker.runs import dispatch, experiments, lifecycle, replacement
+from tracker.runs.artifacts import refuse_dropped_models
+from tracker.runs.estimates import Durations
 from tracker.runs.parameters import param_text
 from tracker.runs.plan import Plan, check_size, plan_runs
-from tracker.runs.queues import queue_for
+from tracker.runs.queues import Terms, queue_for
+from tracker.runs.turns import UNNUMBERED
 from tracker.schema.columns import Now, one_of
 from tracker.schema.runs import run_params, run_provenance, runs
 from tracker.storage.database import Database, bulk_insert
@@ -46,33 +48,41 @@ class Submitted:
     started: bool
 
 
-def submit(db: Database, jobs: Sequence[Job], force: bool = False, device: str = "auto") -> list[Submitted]:
+def submit(db: Database, jobs: Sequence[Job], force: bool = False, terms: Terms | None = None) -> list[Submitted]:
     """Check the jobs, and record all of their runs or none. `dispatch.announce` then sets the runs going."""
-    queue = queue_for(db.settings, device)
+    terms = replace(terms or Terms(), device=(terms and terms.device) or "auto")
+    queue = queue_for(db.settings, str(terms.device))
+    db.check_writable()
     submission = Submission(db)
     planned = _planned(submission, jobs)
     if db.settings.broker_url:
         for checkpoint in {plan.model.weights for _, plans in planned for plan in plans if plan.model}:
             folders.carry(db, checkpoint)
-    commit = git_commit()
+    commit, environment = git_commit(), dispatch.environment_key(db)
     submitted: dict[str, Submitted] = {}
+    recorded: dict[str, Any] = {}
     became: Became = {}
     with db.write(lock=lifecycle.QUEUEING) as connection:
         for job, provisional in planned:
             plans = _under_real_parents(provisional, became)
             joined = list(dict.fromkeys(job.experiments or [job.kind]))
             earlier = _existing(connection, plans)
-            replaced = {key: earlier.pop(key).id for key in earlier.keys() - submitted.keys()} if force else {}
-            connection.execute(runs.update().where(one_of(runs.c.id, replaced.values())).values(identity=None))
+            earlier |= {plan.identity: recorded[plan.identity] for plan in plans if plan.identity in recorded}
+            repeated = {key: earlier.pop(key).id for key in earlier.keys() - recorded.keys()} if force else {}
             new = [plan for plan in plans if plan.identity not in earlier]
+            refuse_dropped_models(connection, {plan.parent.id for plan in new if plan.parent})
             sweep = uuid4().hex if len({plan.setting for plan in new}) > 1 else None
-            shared = {"experiment": joined[0], "queue": queue, "device": device, "sweep": sweep}
-            stored = earlier | _create(connection, new, shared, commit)
-            resumed = set(lifecycle.requeue(connection, db.settings, [run.id for run in earlier.values()], device))
-            experiments.join(connection, [run.id for run in stored.values()], joined)
-            experiments.inherit(connection, {old: stored[identity].id for identity, old in replaced.items()})
+            shared = {"experiment": joined[0], "queue": queue, "sweep": sweep, "environment": environment}
+            created = _create(connection, new, repeated.keys(), shared | terms.columns, commit)
+            replacement.settle(connection, [plan.replicate for plan in new if plan.identity in repeated])
+            known = [run.id for run in earlier.values()]
+            resumed = set(lifecycle.requeue(connection, db.settings, known, terms, environment)) if known else set()
+            lifecycle.line_up(connection, [run.id for run in created.values()])
+            recorded |= earlier | created
+            experiments.join(connection, [recorded[plan.identity].id for plan in plans], joined)
+            experiments.inherit(connection, {old: created[identity].id for identity, old in repeated.items()})
             for first, plan in zip(provisional, plans, strict=True):
-                run, reused = stored[plan.identity], plan.identity in earlier
+                run, reused = recorded[plan.identity], plan.identity in earlier
                 became[first.identity] = run.id, run.uuid
                 submitted.setdefault(plan.identity, Submitted(run.id, reused, not reused or run.id in resumed))
                 if plan.dataset and plan.dataset.name != run.dataset:
@@ -86,19 +96,21 @@ def preview(db: Database, jobs: Sequence[Job], force: bool = False) -> list[dict
     """What `submit` would do: a record a run, with the id and status of any that exists. No run is recorded."""
     records: dict[str, dict[str, Any]] = {}
     became: Became = {}
-    planned = _planned(Submission(db), jobs)
-    with db.read() as connection:
-        for job, provisional in planned:
-            plans = _under_real_parents(provisional, became)
+    submission, durations = Submission(db), Durations(db, [job.kind for job in jobs])
+    for job, provisional in _planned(submission, jobs):
+        plans = _under_real_parents(provisional, became)
+        with db.read() as connection:
             earlier = {} if force else _existing(connection, plans)
-            for first, plan in zip(provisional, plans, strict=True):
-                if run := earlier.get(plan.identity):
-                    became[first.identity] = run.id, run.uuid
-                state = {"id": run.id, "status": run.status, "reused": 1} if run else {"status": "new", "reused": 0}
-                asked = plan.spec.model_dump(include={"model", "dataset", "seed"})
-                records.setdefault(
-                    plan.identity, {"job": job.name, "kind": job.kind, **state, **asked, "options": plan.options}
-                )
+        for first, plan in zip(provisional, plans, strict=True):
+            if run := earlier.get(plan.identity):
+                became[first.identity] = run.id, run.uuid
+            state = {"id": run.id, "status": run.status, "reused": 1} if run else {"status": "new", "reused": 0}
+            asked = plan.spec.model_dump(include={"model", "dataset", "seed"}) | {"options": plan.options}
+            if state["status"] != "succeeded":
+                work, disk_bytes = plan.spec.workload(submission, plan.dataset, plan.parent)
+                seconds = durations.of(plan.setting, job.kind, plan.spec.model, plan.spec.dataset)
+                asked |= {"work": work, "disk_bytes": disk_bytes, "seconds": seconds}
+            records.setdefault(plan.identity, {"job": job.name, "kind": job.kind, **state, **asked})
     return list(records.values())
 
 
@@ -113,8 +125,20 @@ def _planned(submission: Submission, jobs: Sequence[Job]) -> list[tuple[Job, lis
             raise (
                 UserError(f"Nothing was queued, because of job '{job.name}': {error}") if job.name else error
             ) from None
+        for plan in planned[job.name][1][:1]:
+            _say_if_code_changed(submission, plan)
         check_size(sum(len(plans) for _, plans in planned.values()))
     return list(planned.values())
+
+
+def _say_if_code_changed(submission: Submission, plan: Plan) -> None:
+    newest = sa.select(runs.c.id, runs.c.request).where(runs.c.kind == plan.spec.kind).order_by(runs.c.id.desc())
+    for run in submission.db.rows(newest.limit(1)) if plan.code else ():
+        if run.request.get("code") != plan.code:
+            submission.say(
+                f"The code of {plan.spec.kind} is not that of run {run.id}. Only runs of the same code are reused or "
+                "averaged with these."
+            )
 
 
 def _under_real_parents(plans: Sequence[Plan], became: Became) -> list[Plan]:
@@ -131,12 +155,16 @@ def _existing(connection: sa.Connection, plans: Sequence[Plan]) -> dict[str, Any
     }
 
 
-def _create(connection: sa.Connection, plans: list[Plan], shared: dict[str, Any], commit: str) -> dict[str, Any]:
-    """Returns the new runs, as `_existing` would."""
+def _create(
+    connection: sa.Connection, plans: list[Plan], taken: Collection[str], shared: dict[str, Any], commit: str
+) -> dict[str, Any]:
+    """Returns the new runs, as `_existing` would. The identities that are `taken` stay with the runs that have them."""
     if not plans:
         return {}
-    insert = runs.insert().values(status="queued", created_at=Now(), **shared).returning(*_KNOWN)
-    created = {row.identity: row for row in connection.execute(insert, [_row(plan) for plan in plans])}
+    rows = [_row(plan) | {"identity": None if plan.identity in taken else plan.identity} for plan in plans]
+    identities = {row["uuid"]: plan.identity for row, plan in zip(rows, plans, strict=True)}
+    insert = runs.insert().values(status="queued", created_at=Now(), turn=UNNUMBERED, **shared).returning(*_KNOWN)
+    created = {identities[row.uuid]: row for row in connection.execute(insert, rows)}
     params = ((created[p.identity].id, name, param_text(value)) for p in plans for name, value in p.params.items())
     bulk_insert(connection, run_params, params)
     facts = ((created[p.identity].id, *fact) for p in plans for fact in _provenance(p, commit).items())
@@ -153,10 +181,11 @@ def _row(plan: Plan) -> dict[str, Any]:
         "seed": plan.spec.seed,
         "parent_id": plan.parent and plan.parent.id,
         "options": plan.options,
-        "identity": plan.identity,
         "setting": plan.setting,
+        "replicate": plan.replicate,
         "uuid": uuid4().hex,
-        "request": {"params": plan.params, "model": plan.model and asdict(plan.model)},
+        "request": {"params": plan.params, "model": plan.model and asdict(plan.model)}
+        | ({"code": plan.code} if plan.code else {}),
     }
 
 
@@ -169,14 +198,3 @@ def _provenance(plan: Plan, commit: str) -> dict[str, str]:
         if model.tokenizer != model.weights:
             facts |= {"tokenizer_source": model.tokenizer.source, "tokenizer_revision": model.tokenizer.revision}
     return facts
-
-
-def git_commit() -> str:
-    """The commit checked out in the working directory, with -dirty if tracked files differ from it."""
-    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
-    with suppress(OSError, subprocess.SubprocessError):
-        lines = subprocess.run(command, capture_output=True, check=True, timeout=5).stdout.splitlines()
-        commit = lines[0].removeprefix(b"# branch.oid ").decode()
-        if commit != "(initial)":
-            return commit + ("-dirty" if any(not line.startswith(b"#") for line in lines) else "")
-    return "none"

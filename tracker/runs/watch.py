@@ -29,6 +29,7 @@ class RunState(NamedTuple):
     phase: str | None
     done: int | None
     total: int | None
+    seconds_left: float | None
 
 
 def watch(db: Database, run_ids: Sequence[int]) -> Iterator[list[RunState]]:

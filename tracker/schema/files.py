@@ -11,3 +11,11 @@ stored_files = sa.Table(
     sa.Column("part", sa.Integer, primary_key=True),
     sa.Column("content", sa.LargeBinary, nullable=False),
 )
+
+# The MLflow experiment under which a model or a checkpoint was uploaded. Earlier releases put them under none.
+uploads = sa.Table(
+    "uploads",
+    metadata,
+    sa.Column("location", TEXT, primary_key=True),
+    sa.Column("experiment_id", TEXT, nullable=False),
+)

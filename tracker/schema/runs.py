@@ -30,7 +30,7 @@ runs = sa.Table(
     sa.Column("created_at", sa.DateTime, nullable=False),
     sa.Column("started_at", sa.DateTime),
     sa.Column("finished_at", sa.DateTime),
-    # Null once `--force` has given the identity to a newer run.
+    # Of runs that repeat each other, only the one that a submit would reuse has it.
     sa.Column("identity", TEXT, unique=True),
     # The identity without the seed: runs that share it may be averaged.
     sa.Column("setting", TEXT, nullable=False, index=True),
@@ -57,7 +57,20 @@ runs = sa.Table(
     sa.Column("copy_locked_until", sa.DateTime),
     # Shared by the runs that one job of one submit made, if they are of several settings.
     sa.Column("sweep", TEXT, index=True),
-    sa.Index(None, "status", "queue", "id"),
+    # Shared by runs that repeat each other: one setting and seed, under parents that repeat each other too.
+    sa.Column("replicate", TEXT, nullable=False, server_default="", index=True),
+    # The newest succeeded run of the replicate, where that is newer than this one.
+    sa.Column("replaced_by", sa.Integer),
+    sa.Column("priority", sa.Integer, nullable=False, server_default="0"),
+    # Within a priority, the lowest goes first.
+    sa.Column("turn", sa.BigInteger, nullable=False, server_default="0"),
+    # Seconds an attempt.
+    sa.Column("time_limit", sa.Double),
+    # Names the submitter's environment to the home's runner.
+    sa.Column("environment", TEXT),
+    # Of the phase, at the rate that it has had so far.
+    sa.Column("seconds_left", sa.Double),
+    sa.Index("ix_runs_in_line", "status", "queue", sa.desc(sa.column("priority")), "turn", "id"),
     sa.Index("ix_runs_behind", "id", **dict.fromkeys(("sqlite_where", "postgresql_where"), _BEHIND)),
     sqlite_autoincrement=True,
 )

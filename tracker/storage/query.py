@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from tracker.errors import UserError, first_line, suggest
-from tracker.storage import dialect
+from tracker.storage import dialect, sqlite_file
 from tracker.storage.database import Database
 
 Result = tuple[list[str], Iterable[Sequence[Any]]]
@@ -48,7 +48,7 @@ def _on_sqlite(db: Database, query: str) -> Iterator[Result]:
         refused = True
         return sqlite3.SQLITE_DENY
 
-    with closing(sqlite3.connect(f"{db.path.as_uri()}?mode=ro", uri=True, timeout=60, isolation_level=None)) as reader:
+    with db.explaining_errors(), closing(sqlite_file.connect(db.path, "ro", timeout=60)) as reader:
         dialect.extend_sqlite(reader, query, faults)
         reader.set_authorizer(authorise)
         # Gives Python a turn during a long query, so that Ctrl-C ends it.

@@ -17,7 +17,7 @@ PART_BYTES = 8 << 20
 
 def names_under(db: Database, name: str) -> list[str]:
     """The file of this name, or those in the folder of this name."""
-    query = sa.select(stored_files.c.name).where(_at_or_under(name), stored_files.c.part == 0)
+    query = sa.select(stored_files.c.name).where(at_or_under(stored_files.c.name, name), stored_files.c.part == 0)
     return [row.name for row in db.rows(query.order_by(stored_files.c.name))]
 
 
@@ -35,7 +35,9 @@ def put(db: Database, files: dict[str, Path | bytes]) -> None:
 def parts(db: Database, name: str) -> Iterator[bytes]:
     of_file = sa.select(stored_files.c.part).where(stored_files.c.name == name).order_by(stored_files.c.part)
     for (part,) in db.rows(of_file):
-        yield db.rows(of_file.with_only_columns(stored_files.c.content).where(stored_files.c.part == part))[0].content
+        # None is left if the file was removed meanwhile.
+        content = of_file.with_only_columns(stored_files.c.content).where(stored_files.c.part == part)
+        yield from (row.content for row in db.rows(content))
 
 
 def write_out(db: Database, name: str, path: Path) -> None:
@@ -46,7 +48,7 @@ def write_out(db: Database, name: str, path: Path) -> None:
 def remove(db: Database, name: str) -> None:
     if names_under(db, name):
         with db.write() as connection:
-            connection.execute(stored_files.delete().where(_at_or_under(name)))
+            connection.execute(stored_files.delete().where(at_or_under(stored_files.c.name, name)))
 
 
 def store_input(db: Database, content: bytes) -> str:
@@ -67,6 +69,6 @@ def _parts_of(file: IO[bytes]) -> Iterator[bytes]:
     yield from iter(partial(file.read, PART_BYTES), b"")
 
 
-def _at_or_under(name: str) -> sa.ColumnElement[bool]:
+def at_or_under(column: sa.ColumnElement[str], name: str) -> sa.ColumnElement[bool]:
     # "0" is the character after "/", and a range can use the index.
-    return (stored_files.c.name == name) | (stored_files.c.name > f"{name}/") & (stored_files.c.name < f"{name}0")
+    return (column == name) | (column > f"{name}/") & (column < f"{name}0")

@@ -22,6 +22,7 @@ from workers.models.loading import (
     load_encoder_network,
     load_pinned,
     load_tokenizer,
+    tokenizer_options,
 )
 
 Note = Callable[[str], None]
@@ -34,7 +35,7 @@ class SentenceVectors:
 
         options = {
             "model_kwargs": {"dtype": torch.float32, **OWN_KERNELS},
-            "processor_kwargs": {"split_special_tokens": True},
+            "processor_kwargs": tokenizer_options(weights),
         }
         adapter = adapter_folder(weights)
         with without_adapter(adapter) if adapter else nullcontext(weights) as base:

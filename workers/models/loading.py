@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ from transformers.models.auto import modeling_auto as families
 from transformers.utils.hub import cached_file
 
 from tracker.errors import TrackerError, first_line
-from tracker.models.pinning import READ_SUFFIXES, Checkpoint, Model, hub_commit
+from tracker.models.hub import HubBusy, Trouble, hub_commit, refusing_gaps, trouble_of
+from tracker.models.pinning import READ_SUFFIXES, Checkpoint, Model
 from workers.models.adapters import merge_adapter, without_adapter
 
 # No hidden state depends on these, so a checkpoint may lack them.
@@ -34,14 +36,24 @@ def load_config(checkpoint: Checkpoint) -> Any:
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> PreTrainedTokenizerBase:
-    # A "[SEP]" in a user's sentence is text.
-    tokenizer: PreTrainedTokenizerBase = load_pinned(
-        AutoTokenizer.from_pretrained, checkpoint, split_special_tokens=True
-    )
+    options = tokenizer_options(checkpoint)
+    tokenizer: PreTrainedTokenizerBase = load_pinned(AutoTokenizer.from_pretrained, checkpoint, **options)
     # Given no vocabulary file, transformers builds a tokenizer that turns every word into the unknown token.
     if len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
         raise TrackerError(f"The tokenizer of {checkpoint.source} has no vocabulary. Download or save it again.")
     return tokenizer
+
+
+def tokenizer_options(checkpoint: Checkpoint) -> dict[str, Any]:
+    # A "[SEP]" in a user's sentence is text.
+    options: dict[str, Any] = {"split_special_tokens": True}
+    path = load_pinned(cached_file, checkpoint, filename="tokenizer_config.json", **_NONE_IF_MISSING)
+    with suppress(ValueError, AttributeError):
+        saved = json.loads(Path(path).read_bytes()) if path else {}
+        # One that names no dictionary was made when that meant ipadic. transformers would now take unidic-lite.
+        if saved.get("word_tokenizer_type") == "mecab":
+            options["mecab_kwargs"] = {"mecab_dic": "ipadic", **(saved.get("mecab_kwargs") or {})}
+    return options
 
 
 def save_pretrained(network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:
@@ -187,10 +199,13 @@ def _visualbert_from(bert: PreTrainedModel) -> Any:
 def load_pinned(from_pretrained: Callable[..., Any], checkpoint: Checkpoint, /, **options: Any) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    if not checkpoint.is_folder:
-        options |= {"revision": checkpoint.revision, "local_files_only": not _hub_serves(checkpoint.source)}
+    load = partial(from_pretrained, checkpoint.source, trust_remote_code=False, **options)
     try:
-        return from_pretrained(checkpoint.source, trust_remote_code=False, **options)
+        return (
+            load()
+            if checkpoint.is_folder
+            else _from_hub(partial(load, revision=checkpoint.revision), checkpoint.source)
+        )
     # Anything from a missing file to a damaged pickle; the cause is the user's to mend, not a fault of ours.
     except Exception as error:
         raise TrackerError(
@@ -199,10 +214,31 @@ def load_pinned(from_pretrained: Callable[..., Any], checkpoint: Checkpoint, /, 
         ) from error
 
 
+def _from_hub(load: Callable[..., Any], repository: str) -> Any:
+    """A busy hub is waited for by its client. One that refuses, or is out of reach, leaves the cache."""
+    trouble = _hub_trouble(repository)
+    if trouble is None or trouble.may_pass:
+        try:
+            with refusing_gaps():
+                return load()
+        except HubBusy:
+            raise
+        except Exception as error:
+            if not (trouble := trouble_of(error)).advice:
+                raise
+    try:
+        return load(local_files_only=True)
+    except Exception as error:
+        raise TrackerError(
+            f"it is not all cached, and the Hugging Face hub cannot be asked ({trouble.cause}).{trouble.advice}"
+        ) from error
+
+
 @cache
-def _hub_serves(repository: str) -> bool:
+def _hub_trouble(repository: str) -> Trouble | None:
+    """Without a hub, its client would retry for half a minute before it looked in the cache."""
     try:
         hub_commit(repository)
-    except Exception:
-        return False
-    return True
+    except Exception as error:
+        return trouble_of(error)
+    return None

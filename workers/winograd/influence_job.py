@@ -16,7 +16,7 @@ from tracker.analysis.winograd.drawing import influence_figure
 from tracker.analysis.winograd.rankings import TopNames
 from tracker.datasets.registry import Dataset
 from tracker.errors import TrackerError
-from tracker.jobs.influence import InfluenceSpec
+from tracker.jobs.influence import MOST_KEPT_BY_DEFAULT, InfluenceSpec
 from tracker.jobs.winograd import CONFIG_KEY
 from tracker.runs.context import RunContext
 from tracker.schema import winograd as tables
@@ -30,7 +30,7 @@ from workers.winograd.problems import Problem, problems_of
 from workers.winograd.queries import Query, choose_queries
 from workers.winograd.ranking import Passes, Tracer, rank
 
-_TOP_SHARE, _MOST_BY_DEFAULT = 0.08, 3000
+_TOP_SHARE = 0.08
 _MOST_QUERIES_AT_ONCE = 128
 _MOST_CPU_BYTES = 5 * 10**9
 # Raise it when the meaning of a stored curvature changes.
@@ -64,7 +64,7 @@ def run(spec: InfluenceSpec, context: RunContext) -> None:
     tracer = Tracer(head, linear_layers(head.network, spec.top_layers))
     if not tracer.layers:
         raise TrackerError("The model's head has no linear layer of its own to take gradients in. Raise --top-layers.")
-    top = min(training.size, spec.top or min(_MOST_BY_DEFAULT, math.ceil(_TOP_SHARE * training.size)))
+    top = min(training.size, spec.top or min(MOST_KEPT_BY_DEFAULT, math.ceil(_TOP_SHARE * training.size)))
     keep_freed_memory()
 
     finished = {row.query for row in context.committed(tables.influence_queries)}

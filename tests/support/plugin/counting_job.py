@@ -25,7 +25,9 @@ class CountSpec(JobSpec):
     pause: float = 0.0
     # The job waits at its middle step for as long as this file exists.
     gate: str | None = None
-    fault: Literal["raise", "die", "exit", "nan", "chatter", "spawn", "pool", "leak"] | None = None
+    fault: Literal["raise", "die", "exit", "nan", "chatter", "spawn", "pool", "leak", "late"] | None = None
+    # The bytes of ballast in its model.
+    weight: int = 0
     # The fault happens only while this file exists.
     fault_while: str | None = None
 
@@ -33,8 +35,9 @@ class CountSpec(JobSpec):
 def run(spec, context):
     print(f"pid {os.getpid()}")
     variables = {"visible_devices": "CUDA_VISIBLE_DEVICES", "threads": "OMP_NUM_THREADS"}
-    variables["no_conversion"] = "DISABLE_SAFETENSORS_CONVERSION"
+    variables |= {"no_conversion": "DISABLE_SAFETENSORS_CONVERSION", "no_jit": "TORCH_DISABLE_NATIVE_JIT"}
     context.record({name: os.environ.get(variable) for name, variable in variables.items()})
+    context.record({"folder": Path.cwd().name, "token_length": len(os.environ.get("COUNT_TOKEN", ""))})
     if spec.fault_while is None or Path(spec.fault_while).exists():
         go_wrong(spec.fault, context)
     total = spec.seed
@@ -56,7 +59,9 @@ def run(spec, context):
     context.add_metrics("test", {"total": total})
     context.add_label_metrics("test", {label: {"f1": 0.5} for label in ("PRP$", "PRP#", "Cause-Effect(e1,e2)", "../.")})
     context.add_file("total.txt", str(total).encode())
-    context.add_model(lambda folder: (folder / "total.txt").write_text(str(total)))
+    context.add_model(lambda folder: (folder / "total.txt").write_text(str(total) + " " * spec.weight))
+    if spec.fault == "late":
+        raise ZeroDivisionError("after its model was saved")
 
 
 def go_wrong(fault, context):

@@ -1,7 +1,6 @@
 """The runs on each side of a comparison, and what sets two sides apart."""
 
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +10,12 @@ import sqlalchemy as sa
 from tracker.analysis.groups import chosen_runs
 from tracker.errors import UserError
 from tracker.runs.queries import IMPORTED, rows_of
+from tracker.runs.selection import is_run_list, runs_with_results, say_what_is_left_out
 from tracker.schema.runs import run_params, run_provenance, runs
 from tracker.storage.database import Database
 
 MAX_RUNS = 200
-_RANGE = re.compile(r"\s*(\d{1,10})(?:-(\d{1,10}))?\s*")
-_TELLING_FACTS = ("model_revision", "dataset_sha256", "precision")
+_TELLING_FACTS = ("model_revision", "dataset_sha256", "code_sha256", "precision")
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +47,14 @@ def chosen_sides(db: Database, a: Sequence[int | str], b: Sequence[int | str]) -
     return baseline[0], apart or others
 
 
+def first_setting(db: Database, experiment: str) -> list[int]:
+    """Return the runs of an experiment's oldest setting, to hold its other settings against."""
+    sides = _by_setting(db.rows(sa.select(runs).where(chosen_runs(db, experiment)).order_by(runs.c.id)))
+    if len(sides) < 2:
+        raise UserError(f"The experiment '{experiment}' has results of fewer than two settings.")
+    return [run.id for run in sides[0].runs]
+
+
 def differing_parameters(db: Database, a: Side, b: Side) -> list[dict[str, Any]]:
     first, second = _described(db, a), _described(db, b)
     return [
@@ -74,14 +81,14 @@ def _described(db: Database, side: Side) -> dict[str, str]:
 def _runs_named(db: Database, names: Sequence[int | str]) -> list[Any]:
     found: dict[int, Any] = {}
     for name in map(str, names):
-        ranges = [_RANGE.fullmatch(part) for part in name.split(",")]
-        if all(ranges):
-            ends = [sorted((int(each[1]), int(each[2] or each[1]))) for each in ranges if each]
-            if sum(last - first + 1 for first, last in ends) > MAX_RUNS:
+        if is_run_list(name):
+            if len(run_ids := runs_with_results(db, [name])) > MAX_RUNS:
                 raise UserError(f"A comparison takes at most {MAX_RUNS} runs.")
-            chosen = chosen_runs(db, None, [number for first, last in ends for number in range(first, last + 1)])
+            chosen = chosen_runs(db, None, run_ids)
+            say_what_is_left_out(db, None, run_ids)
         else:
             chosen = chosen_runs(db, name)
+            say_what_is_left_out(db, name)
         found |= {run.id: run for run in db.rows(sa.select(runs).where(chosen).order_by(runs.c.id))}
     return list(found.values())
 
@@ -90,7 +97,7 @@ def _without_repeats(some: Sequence[Any]) -> list[Any]:
     """A forced run repeats a seed, and would pass for another seed that agrees with it."""
     newest: dict[object, Any] = {}
     for run in sorted(some, key=lambda run: -run.id):
-        key = run.id if run.kind == IMPORTED else (run.setting, run.seed, run.parent_id)
+        key = run.replicate
         if newest.setdefault(key, run) is not run:
             log.info("Run %d is left out, since run %d repeats its seed.", run.id, newest[key].id)
     kept = {run.id for run in newest.values()}

@@ -16,7 +16,8 @@ from tracker.analysis.report.sections import sections
 from tracker.errors import UserError
 from tracker.runs.artifacts import write_out
 from tracker.runs.marks import explain_marks, marks_of
-from tracker.runs.queries import in_experiment, listed_ids
+from tracker.runs.queries import listed_ids
+from tracker.runs.selection import left_out
 from tracker.schema.columns import one_of
 from tracker.schema.datasets import datasets
 from tracker.schema.runs import run_notes, run_params, run_provenance, runs
@@ -37,8 +38,6 @@ def write_report(db: Database, out: Path, experiment: str | None = None, run_ids
         raise UserError(f"A report takes at most {MAX_RUNS:,} runs. Choose some with --experiment.")
     # By number, so that a run that ends meanwhile is in no part of the page.
     numbers = [run.id for run in found]
-    unfinished = sa.select(runs.c.id, runs.c.status).where(in_experiment(db, experiment), runs.c.status != "succeeded")
-    left_out = [] if run_ids else [f"{run.id} ({run.status})" for run in db.rows(unfinished.order_by(runs.c.id))]
     used = sa.select(datasets).where(datasets.c.id.in_({run.dataset_id for run in found})).order_by(datasets.c.id)
     marks = {run_id: ", ".join(phrases) for run_id, phrases in marks_of(db, numbers).items()}
     page = _template().render(
@@ -52,7 +51,7 @@ def write_report(db: Database, out: Path, experiment: str | None = None, run_ids
         marks_explained=explain_marks(marks.values()),
         facts=_facts(db, numbers),
         datasets=db.rows(used),
-        left_out=listed_ids(left_out),
+        left_out=list(left_out(db, experiment, run_ids)),
         palette=PALETTE,
         longest=_LONGEST_VALUE,
     )

@@ -1,6 +1,7 @@
 """Reading perturb runs back, with the shards of one study pooled."""
 
 import json
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,12 +13,15 @@ from tracker.analysis.groups import chosen_runs
 from tracker.analysis.winograd.effects import NameResults, ProblemGrid
 from tracker.errors import UserError, excerpt, suggest
 from tracker.runs.marks import marks_of, marks_text
-from tracker.runs.queries import check_runs, rows_of
+from tracker.runs.queries import check_runs, listed_ids, rows_of
+from tracker.schema.columns import one_of
 from tracker.schema.runs import run_provenance, runs
 from tracker.schema.winograd import stored_names, stored_pair_margins, stored_problem_effects, stored_problems
 from tracker.storage.database import Database
 
 ZERO_SHOT = "zero-shot"
+
+log = logging.getLogger(__name__)
 
 
 def name_studies(db: Database, experiment: str | None, run_ids: Sequence[int]) -> dict[str, NameResults]:
@@ -39,6 +43,23 @@ def only_study(studies: dict[str, NameResults]) -> tuple[str, NameResults]:
             f"This is of one perturb run or its shards, not {len(studies)}. Name one: {'; '.join(studies)}."
         )
     return next(iter(studies.items()))
+
+
+def run_with_grid(db: Database, run_ids: Sequence[int], key: str | None) -> int:
+    """Of several runs, such as shards, return the one that has this problem, or else the most sensitive problem."""
+    if len(run_ids) == 1:
+        return run_ids[0]
+    problems = stored_problems.c
+    held = sa.select(problems.run_id).where(one_of(problems.run_id, run_ids))
+    if key is None:
+        held = held.order_by(problems.exact.desc(), sa.func.abs(problems.score_diff).desc(), problems.run_id).limit(1)
+    found = [run_id for (run_id,) in db.rows(held if key is None else held.where(problems.problem == key))]
+    if not found:
+        raise UserError(f"None of the runs {listed_ids(run_ids)} has such a grid.")
+    if len(found) > 1:
+        raise UserError(f"Runs {listed_ids(sorted(found))} each have that problem. Name one.")
+    log.info("The grid is of run %d.", found[0])
+    return int(found[0])
 
 
 def problem_grid(db: Database, run_id: int, key: str | None) -> ProblemGrid:

@@ -4,16 +4,18 @@ import hashlib
 import json
 import math
 import re
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from itertools import islice
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tracker.datasets.formats import holds_json_lines, json_lines, labels, table
 from tracker.datasets.records import split_labels, split_named
+from tracker.datasets.spool import Row, Spool
 from tracker.errors import FileError, UserError, excerpt
 
 MAX_ROWS = 10_000_000
@@ -46,9 +48,31 @@ class Prediction(NamedTuple):
     line: int
 
 
+class PredictionRows:
+    """In the order of split, example and target. They are read from disk each time."""
+
+    def __init__(self, rows: Iterable[Row] = ()) -> None:
+        self._spool = Spool(rows)
+
+    def __iter__(self) -> Iterator[Prediction]:
+        return map(partial(tuple.__new__, Prediction), self._spool)
+
+
+@dataclass
+class _Written:
+    """What the labels mean is settled from all the different cells, as they were written."""
+
+    # How many rows have each label, by split.
+    labels: Counter[tuple[str, str]] = field(default_factory=Counter)
+    # The first line that has each.
+    label_lines: dict[str, int] = field(default_factory=dict)
+    prediction_lines: dict[str, int] = field(default_factory=dict)
+    ids_are_whole: bool = True
+    scores_outside: int = 0
+
+
 class Predictions(NamedTuple):
-    # In the order of split, example and target.
-    rows: list[Prediction]
+    rows: PredictionRows
     # That of the rows which name none.
     split: str
     notes: list[str]
@@ -60,8 +84,9 @@ class Predictions(NamedTuple):
     def sha256(self, *columns: str) -> str:
         """Of which targets the rows are, and of these columns."""
         whole, cells = hashlib.sha256(), attrgetter("split", "example", "target", *columns)
-        for start in range(0, len(self.rows), _ROWS_HASHED_AT_ONCE):
-            whole.update(json.dumps(list(map(cells, self.rows[start : start + _ROWS_HASHED_AT_ONCE]))).encode())
+        rows = map(cells, self.rows)
+        while some := list(islice(rows, _ROWS_HASHED_AT_ONCE)):
+            whole.update(json.dumps(some).encode())
         return whole.hexdigest()
 
 
@@ -106,29 +131,34 @@ def _plain(value: Any) -> Any:
 def _checked(
     numbered: Iterable[tuple[int, dict[str, Any]]], refusal: Callable[[int | None, str], UserError], split: str
 ) -> Predictions:
-    rows: list[Prediction] = []
     try:
         split = _split(split)
     except ValueError as error:
         raise UserError(f"--split: {error}") from None
-    for line, row in numbered:
-        try:
-            rows.append(_prediction(line, row, split))
-        except ValueError as error:
-            raise refusal(line, str(error)) from None
-        if len(rows) > MAX_ROWS:
-            raise refusal(line, f"there are more than {MAX_ROWS:,} rows.")
-    if not rows:
+    written = _Written()
+
+    def rows() -> Iterator[Row]:
+        for count, (line, cells) in enumerate(numbered, 1):
+            try:
+                row = own_split, example, _, _, label, prediction, score, _, _ = _as_written(line, cells, split)
+            except ValueError as error:
+                raise refusal(line, str(error)) from None
+            if count > MAX_ROWS:
+                raise refusal(line, f"there are more than {MAX_ROWS:,} rows.")
+            written.labels[own_split, label] += 1
+            written.label_lines.setdefault(label, line)
+            written.prediction_lines.setdefault(prediction, line)
+            written.ids_are_whole = written.ids_are_whole and bool(_WHOLE.fullmatch(example))
+            written.scores_outside += score is not None and not 0 <= score <= 1
+            yield row
+
+    # Sorted, so that the order of a file's rows changes nothing.
+    spool = Spool(rows(), sort=True)
+    if not written.labels:
         raise refusal(None, "there are no rows.")
-    if all(_WHOLE.fullmatch(row.example) for row in rows):
-        rows = [row._replace(example=row.example[:-2]) for row in rows]
-    found = Predictions(rows, split, [], refusal)
-    _refuse_repeats(found)
-    # So that the order of a file's rows changes nothing.
-    rows.sort()
-    found = _with_classes(found)
-    if outside := sum(not 0 <= row.score <= 1 for row in rows if row.score is not None):
-        found.notes.append(f"{outside:,} scores are not between 0 and 1, and are stored as they stand.")
+    found = _with_classes(Predictions(PredictionRows(), split, [], refusal), written, spool)
+    if written.scores_outside:
+        found.notes.append(f"{written.scores_outside:,} scores are not between 0 and 1, and are stored as they stand.")
     return found
 
 
@@ -139,13 +169,24 @@ def _as_cells(value: object) -> dict[str, str]:
     return cells | {"score": "" if row.get("score") is None else str(row["score"])}
 
 
-def _prediction(line: int, row: Mapping[str, str], split: str) -> Prediction:
+def _as_written(line: int, row: Mapping[str, str], split: str) -> Row:
+    """The line comes fourth, so that sorting looks no further."""
     example = row["example"]
     if not 0 < len(example) <= MAX_ID_CHARACTERS:
         raise ValueError(f"the example needs an id of 1 to {MAX_ID_CHARACTERS} characters.")
     split, target = _split(row.get("split") or split), _target(row.get("target", ""))
-    label, prediction, score = sys.intern(row["label"]), sys.intern(row["prediction"]), _score(row.get("score", ""))
-    return Prediction(split, example, target, label, prediction, score, row.get("text", ""), row.get("group", ""), line)
+    score = _score(row.get("score", ""))
+    return (
+        split,
+        example,
+        target,
+        line,
+        row["label"],
+        row["prediction"],
+        score,
+        row.get("text", ""),
+        row.get("group", ""),
+    )
 
 
 @lru_cache(maxsize=16)
@@ -172,22 +213,25 @@ def _score(cell: str) -> float | None:
     return score
 
 
-def _refuse_repeats(found: Predictions) -> None:
-    first: dict[tuple[str, str, int], int] = {}
-    for row in found.rows:
-        if (earlier := first.setdefault((row.split, row.example, row.target), row.line)) != row.line:
+def _without_repeats(found: Predictions, rows: Iterable[Row], ids_are_whole: bool) -> Iterator[Row]:
+    """Where every id is like 12.0, a data frame has made floats of whole numbers."""
+    last: Row = ()
+    for row in rows:
+        row = (row[0], row[1][:-2], *row[2:]) if ids_are_whole else row
+        if row[:3] == last[:3]:
             raise found.refusal(
-                row.line,
-                f"the example {excerpt(row.example)} is there already, from line {earlier}. "
+                row[3],
+                f"the example {excerpt(row[1])} is there already, from line {last[3]}. "
                 "If these are several targets of one sentence, number them in a `target` column.",
             )
+        yield (last := row)
 
 
-def _with_classes(found: Predictions) -> Predictions:
+def _with_classes(found: Predictions, cells: _Written, spool: Spool) -> Predictions:
     """Turn labels and predictions, as they were written, into sets of classes."""
-    rows, notes = found.rows, found.notes
-    written = Counter(map(attrgetter("label"), rows))
-    answers = dict.fromkeys(map(attrgetter("prediction"), rows))
+    notes, answers, written = found.notes, cells.prediction_lines, Counter[str]()
+    for (_, label), count in cells.labels.items():
+        written[label] += count
     if not any(map(labels.items, written)):
         raise found.refusal(None, "no row has a label, so nothing can be scored.")
     try:
@@ -196,33 +240,37 @@ def _with_classes(found: Predictions) -> Predictions:
             labels.refuse_sequences(written, "Give each word a row, and number a sentence's rows in a `target` column.")
             labels.refuse_real_values(written, answers)
     except labels.NotClasses as error:
-        line = min(row.line for row in rows if error.cell in (row.label, row.prediction))
+        line = min(lines[error.cell] for lines in (cells.label_lines, answers) if error.cell in lines)
         raise found.refusal(line, str(error)) from None
     classes_of = labels.marked_places if are_vectors else labels.as_set
     gold: dict[str, str | None] = {cell: classes_of(cell) for cell in written}
     predicted = {cell: classes_of(cell) for cell in answers}
     if are_vectors:
-        notes.append(f"{len(rows) - written['']:,} {labels.OF_VECTORS}.")
+        notes.append(f"{written.total() - written['']:,} {labels.OF_VECTORS}.")
         # A vector of zeros says that no label applies, and no vector says nothing.
         gold |= {cell: None for cell in written if not labels.items(cell)}
     else:
-        gold |= dict.fromkeys(_placeholders(found, written, set(predicted.values())))
+        gold |= dict.fromkeys(_placeholders(found, written, cells.labels, set(predicted.values())))
         predicted = _spelt_as_labels(found, set(filter(None, gold.values())), predicted)
     has_several = any(len(split_labels(label or "")) > 1 for label in gold.values())
     empty = sum(written[cell] for cell, label in gold.items() if label == "")
+    keeps_blanks = True
     if empty and (has_several or are_vectors):
         notes.append(f"Rows have several labels, so in the {empty:,} with an empty one, no label applies.")
     elif empty:
         notes.append(f"{empty:,} rows have no label, so they count in no metric.")
         gold = {cell: label or None for cell, label in gold.items()}
         # One with no prediction either, such as a row of totals, is no example.
-        rows[:] = (row for row in rows if row.label or row.prediction)
-    for place, row in enumerate(rows):
-        label, prediction = gold[row.label or ""], predicted[row.prediction]
-        if label != row.label or prediction != row.prediction:
-            rows[place] = row._replace(label=label, prediction=prediction)
+        keeps_blanks = False
+    rows = PredictionRows(
+        (split, example, target, gold[label], predicted[answer], score, text, group, line)
+        for split, example, target, line, label, answer, score, text, group in _without_repeats(
+            found, spool, cells.ids_are_whole
+        )
+        if label or answer or keeps_blanks
+    )
     sets = (split_labels(label) for label in (*gold.values(), *predicted.values()) if label is not None)
-    return found._replace(is_multi_label=are_vectors and any(len(some) != 1 for some in sets))
+    return found._replace(rows=rows, is_multi_label=are_vectors and any(len(some) != 1 for some in sets))
 
 
 def _are_vectors(written: Collection[str], answers: Collection[str]) -> bool:
@@ -237,12 +285,14 @@ def _are_vectors(written: Collection[str], answers: Collection[str]) -> bool:
     return False
 
 
-def _placeholders(found: Predictions, written: Counter[str], predicted: set[str]) -> list[str]:
+def _placeholders(
+    found: Predictions, written: Counter[str], in_splits: Iterable[tuple[str, str]], predicted: set[str]
+) -> list[str]:
     """The labels, as they were written, that stand for an unknown answer."""
     if all(map(labels.is_plain, written)):
         return []
     by_split = defaultdict(set)
-    for split, cell in set(map(attrgetter("split", "label"), found.rows)):
+    for split, cell in in_splits:
         by_split[split].add(labels.as_set(cell))
     unknown = labels.placeholders(by_split, predicted)
     for label in sorted(unknown):
