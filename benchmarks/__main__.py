@@ -9,7 +9,16 @@ import sys
 BENCHMARKS = {
     command.split()[0]: command
     for command in (
-        *("startup", "readers", "compare", "many_runs", "workers", "name_scoring --problems 2", "fine_tuning"),
+        *(
+            "startup",
+            "readers",
+            "compare",
+            "many_runs",
+            "workers",
+            "claims",
+            "name_scoring --problems 2",
+            "fine_tuning",
+        ),
         *("entailment", "mining_scale", "screening", "grid_storage", "influence", "image_training --epochs 10", "soak"),
         *("edge_probe --time-steps 1000", "many_probes --steps 2000", "scale"),
     )

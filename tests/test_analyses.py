@@ -54,7 +54,7 @@ def probed(tmp_path_factory, tiny_bert):
         home.run(*common, "--dataset", "my-pos", "--control", "--detach")
         home.run(*common, "--dataset", "my-pos", "--random-encoder", "--detach")
         home.run(*common, "--dataset", "my-relations", "--seed", 0, "--seed", 1, "--experiment", "relations")
-        home.run("wait")
+        home.run("wait", "1-9")
         yield home
 
 

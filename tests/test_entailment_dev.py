@@ -114,6 +114,7 @@ def test_dev_pairs_that_train_holds_choose_nothing(home):
     home.run("submit", "entailment", "--from-run", 1, "--dataset", "other", "--dataset", "copies", "--detach")
     home.run(*svm, "leaky", "--limit", 200, "--detach")
     home.run("submit", "entailment-mine", "--precision-target", 0.7, "--from-run", 1, "--from-run", 2, "--from-run", 3)
+    home.run("wait", "1-8")
 
     def on_dev(run):
         return dict(home.sql(f"select name, value from metrics where run_id = {run} and split = 'dev'"))

@@ -32,6 +32,7 @@ def study(tmp_path_factory):
     home.run("submit", "entailment", "--model", "svm", "--input-format", "fc", "--tune", "--detach")
     home.run(*TRAIN, "--lr", 1e-9, "--epochs", 1, "--input-format", "pcw", "--max-length", 25, "--detach")
     home.run("submit", "entailment-mine", "--from-run", 2)
+    home.run("wait", "1-5")
     yield home
     home.close()
 

@@ -53,6 +53,7 @@ def home(tmp_path_factory, empty_mlflow):
     home.run("submit", "perturb", "--from-run", 5, *problems, "--detach")
     home.run("submit", "influence", "--from-run", 9, "--queries", 2, "--detach")
     home.run("submit", "image-generate", "--from-run", 7, "--degree", "pale")
+    home.run("wait", f"1-{home.value('select max(id) from runs')}")
     home.run("import", "theirs.csv", "--model", HOSTILE, "--param", f"{HOSTILE[:8]}={HOSTILE}")
     yield home
     home.close()
