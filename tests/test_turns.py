@@ -10,8 +10,6 @@ from tests.support.servers import wait_until
 from tracker.runs import dispatch, lifecycle
 from tracker.runs.queries import list_runs
 from tracker.runs.queues import Terms, home_queue
-from tracker.schema.runs import runs
-from tracker.storage.database import refresh_statistics
 
 
 def next_run(db):
@@ -68,7 +66,6 @@ def work_of_a_claim(db):
             plan = cursor.connection.execute(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {statement}", parameters)
             statements.append(plan.fetchone()[0][0]["Plan"]["Shared Hit Blocks"])
 
-    refresh_statistics(db, [runs])
     sa.event.listen(db.engine, "before_cursor_execute", count)
     lifecycle.take_back(db)
     assert start(db, next_run(db))

@@ -20,11 +20,13 @@ from tracker.runs.queues import Terms, queue_for
 from tracker.runs.turns import UNNUMBERED
 from tracker.schema.columns import Now, one_of
 from tracker.schema.runs import run_params, run_provenance, runs
-from tracker.storage.database import Database, bulk_insert
+from tracker.storage.database import Database, bulk_insert, refresh_statistics
 
 # By a plan's identity before any parent was recorded: the id and uuid of its run.
 Became = dict[str, tuple[int, str]]
 _KNOWN = runs.c["identity", "id", "uuid", "status", "dataset"]
+# After a sweep of this size, a claim that is planned on the old counts reads the whole queue.
+_LONG_SWEEP = 200
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ def submit(db: Database, jobs: Sequence[Job], force: bool = False, terms: Terms 
                     submission.say(
                         f"'{plan.dataset.name}' has the same contents as '{run.dataset}', whose runs are reused."
                     )
+    if len(submitted) >= _LONG_SWEEP:
+        refresh_statistics(db, [runs])
     return list(submitted.values())
 
 
