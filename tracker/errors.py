@@ -10,6 +10,8 @@ from tracker.anchors import with_real_paths
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)(?!\d+(?:[/?\s]|$))\S{1,1000}@")
 _KEYWORD_PASSWORD = re.compile(r"(password=)[^\s&]+", re.IGNORECASE)
 _CHOICES_SHOWN = 12
+# The HTTP answers after which the same request may work.
+BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
 HOW_TO_MAKE_ROOM = "`tracker cache --clear`, `tracker delete` and `tracker db compact` make room."
 
 

@@ -8,7 +8,7 @@ import requests
 from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
-from tracker.errors import Unreachable, first_line
+from tracker.errors import BUSY_STATUSES, Unreachable, first_line
 from tracker.files import replacing
 
 _TIMEOUTS = (10, 60)
@@ -32,7 +32,7 @@ def open_session() -> requests.Session:
         total=6,
         connect=2,
         backoff_factor=0.5,
-        status_forcelist=(408, 429, 500, 502, 503, 504),
+        status_forcelist=BUSY_STATUSES,
         raise_on_status=False,
         retry_after_max=_LONGEST_WAIT_SECONDS,
     )

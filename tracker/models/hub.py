@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from tracker.errors import first_line
+from tracker.errors import BUSY_STATUSES, first_line
 
 _HUB_SECONDS = 5
-_BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 class HubBusy(Exception):
@@ -60,13 +59,13 @@ def refusing_gaps() -> Iterator[None]:
     finally:
         hooks.remove(note)
         for path, status in statuses.items():
-            if status in _BUSY_STATUSES:
+            if status in BUSY_STATUSES:
                 cause, _, advice = _trouble_with(status)
                 raise HubBusy(f"the Hugging Face hub does not give {path.rpartition('/')[2]} ({cause}).{advice}")
 
 
 def _trouble_with(status: int) -> Trouble:
-    if status in _BUSY_STATUSES:
+    if status in BUSY_STATUSES:
         limit = " Its limit is higher with HF_TOKEN set." if status == 429 else ""
         return Trouble(f"it answered {status}", True, f" It is busy, so try again later.{limit}")
     return Trouble(f"it answered {status}", False, _advice_on_access() if status in (401, 403, 404) else "")

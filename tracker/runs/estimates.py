@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from datetime import datetime
 from statistics import median
 
 import sqlalchemy as sa
@@ -46,7 +45,7 @@ def seconds_left_by_queue(db: Database) -> dict[str, float]:
     parts: dict[str, list[float | None]] = defaultdict(list)
     projected: dict[tuple[str, ...], float] = {}
     for queue, started, now, in_phase, *run in running:
-        elapsed, usual = _seconds(started, now), durations.of(*run)
+        elapsed, usual = (now - started).total_seconds(), durations.of(*run)
         left = in_phase if usual is None else max(usual - elapsed, in_phase or 0.0)
         parts[queue].append(left)
         projected |= {} if left is None else {tuple(run[1:]): elapsed + left}
@@ -60,7 +59,3 @@ def duration_text(seconds: float) -> str:
     if seconds < 90:
         return f"{max(1, round(seconds))} s"
     return f"{round(seconds / 60)} min" if seconds < 90 * 60 else f"{seconds / 3600:,.1f} h"
-
-
-def _seconds(start: datetime, end: datetime) -> float:
-    return (end - start).total_seconds()

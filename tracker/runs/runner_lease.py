@@ -13,6 +13,7 @@ from typing import IO
 import sqlalchemy as sa
 
 from tracker.files import locked
+from tracker.runs.lifecycle import UNFINISHED
 from tracker.runs.parameters import digest
 from tracker.runs.queues import home_queue
 from tracker.schema.columns import Now
@@ -83,7 +84,7 @@ def stalled_runs(db: Database) -> list[int]:
     if not (db.settings.home / "id").exists():
         return []
     queue = home_queue(db.settings)
-    unfinished = sa.select(runs.c.id).where(runs.c.status.in_(("queued", "running")), runs.c.queue == queue)
+    unfinished = sa.select(runs.c.id).where(runs.c.status.in_(UNFINISHED), runs.c.queue == queue)
     if not (run_ids := [run_id for (run_id,) in db.plain_rows(unfinished.order_by(runs.c.id))]):
         return []
     dead = _dead_runner(db.settings)

@@ -39,7 +39,7 @@ class Curvature:
         directions = Directions(wrong_probability(torch.cat([batch.margins for batch in queries])))
         rotated = [_rotated(batch, self.input_bases, self.output_bases) for batch in queries]
         for name, eigenvalues in self.eigenvalues.items():
-            solved = torch.cat([layers[name].outputs.mT @ layers[name].inputs for layers in rotated])
+            solved = torch.cat([layers[name].gradients() for layers in rotated])
             solved /= eigenvalues + damping
             for matrix in () if for_rotated else solved:
                 matrix.copy_(product(self.output_bases[name].T, product(matrix, self.input_bases[self.readers[name]])))

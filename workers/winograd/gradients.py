@@ -29,6 +29,10 @@ class Factors(NamedTuple):
     inputs: torch.Tensor
     outputs: torch.Tensor
 
+    def gradients(self) -> torch.Tensor:
+        """Whole, as (example, output, input)."""
+        return self.outputs.mT @ self.inputs
+
     @property
     def tile_size(self) -> int:
         """How many inputs a tile has."""

@@ -48,7 +48,7 @@ def directions(
     An example is drawn in proportion to its trace, and then weighs as much as any other. So no batch has an eigenvalue
     above the mean trace, however few of the examples a confident model's curvature comes from.
     """
-    first = {name: torch.cat([_gradients(batch, name) for batch in queries]) for name in queries[0].layers}
+    first = {name: torch.cat([batch.layers[name].gradients() for batch in queries]) for name in queries[0].layers}
     estimate = {name: gradients.clone() for name, gradients in first.items()}
     # The mean of the second half's estimates, since any one of them has the noise of its last few batches.
     mean = {name: torch.zeros_like(gradients) for name, gradients in first.items()}
@@ -57,7 +57,9 @@ def directions(
     weight = float(example_traces.mean()) / BATCH / recursion.scale
     for step, drawn in enumerate(np.random.default_rng(seed).choice(len(shares), (recursion.depth, BATCH), p=shares)):
         batches = list(traced(drawn))
-        gradients = {name: torch.cat([_gradients(batch, name) for batch in batches]).flatten(1) for name in first}
+        gradients = {
+            name: torch.cat([batch.layers[name].gradients() for batch in batches]).flatten(1) for name in first
+        }
         along = sum(estimate[name].flatten(1) @ each.T for name, each in gradients.items()) / _norms(gradients) ** 2
         for name, matrices in estimate.items():
             matrices.flatten(1).addmm_(along, gradients[name], beta=1 - recursion.damping, alpha=-weight)
@@ -72,10 +74,6 @@ def directions(
     for name in list(mean):
         found.add(name, mean.pop(name))
     return found
-
-
-def _gradients(batch: Traced, layer: str) -> torch.Tensor:
-    return batch.layers[layer].outputs.mT @ batch.layers[layer].inputs
 
 
 def _squared_norms(batch: Traced) -> torch.Tensor:

@@ -106,10 +106,8 @@ class Contrast:
             yield {"metric": name, "a": a, "b": b, "difference": b - a, **verdict._asdict(), "test": test}
 
     def _mcnemar_p(self) -> float | None:
-        """None if the runs differ on two rows of one group, since those are not independent."""
         assert self.changes
-        first, second = self.changes.a[0].outcomes.correct, self.changes.b[0].outcomes.correct
-        return mcnemar_p(first, second) if self.groups.are_independent(first != second) else None
+        return _exact_p(self.changes.a[0].outcomes.correct, self.changes.b[0].outcomes.correct, self.groups)
 
 
 _PARTS: dict[str, tuple[tuple[str, ...], Callable[[Contrast], Iterable[dict[str, Any]]]]] = {
@@ -165,7 +163,12 @@ def accuracy_p(first: NDArray[np.bool_], second: NDArray[np.bool_], groups: Grou
     """Test two runs' accuracy, given the rows that each has right. It is McNemar's test, a group at a time."""
     if not groups.allow_swapping:
         return None
-    if groups.are_independent(first != second):
-        return mcnemar_p(first, second)
+    if (exact := _exact_p(first, second, groups)) is not None:
+        return exact
     tally = measures.means([{"accuracy": right.astype(np.float64)} for right in (first, second)], groups.numbers)
     return tally.permutation_p(np.random.default_rng(0))["accuracy"]
+
+
+def _exact_p(first: NDArray[np.bool_], second: NDArray[np.bool_], groups: Groups) -> float | None:
+    """None if the runs differ on two rows of one group, since those are not independent."""
+    return mcnemar_p(first, second) if groups.are_independent(first != second) else None

@@ -97,9 +97,8 @@ def _without_repeats(some: Sequence[Any]) -> list[Any]:
     """A forced run repeats a seed, and would pass for another seed that agrees with it."""
     newest: dict[object, Any] = {}
     for run in sorted(some, key=lambda run: -run.id):
-        key = run.replicate
-        if newest.setdefault(key, run) is not run:
-            log.info("Run %d is left out, since run %d repeats its seed.", run.id, newest[key].id)
+        if (newer := newest.setdefault(run.replicate, run)) is not run:
+            log.info("Run %d is left out, since run %d repeats its seed.", run.id, newer.id)
     kept = {run.id for run in newest.values()}
     return [run for run in some if run.id in kept]
 
